@@ -1,0 +1,115 @@
+"""Compiles a function of one problem into a kernel that works through a buffer of problems, tile by tile."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import jaxpr_as_fun
+
+from kphi_jax.core.lanes.emit import evaluate
+from kphi_jax.core.lanes.graph import Graph, NotScalarizable
+from kphi_jax.core.lanes.scalarize import Scalarizer, boxed
+
+STRIP = 128  # problems in a row that share their second argument
+LANES = 64  # LLVM unrolls a shorter loop instead of vectorising it
+
+Problem = Callable[[Any, Any, Any], Any]
+
+
+def on_cpu() -> bool:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
+
+
+def tiled(function: Problem, *, budget: int = 0, plain_lanes: int | None = None) -> Callable[..., Any]:
+    """`kernel(count, each, by_strip, common)` is `function(each[i], by_strip[i // STRIP], common)` for i < count.
+
+    The arguments are pytrees. Buffers keep one length, a power of two, so any count runs on one compilation.
+    A function of at most `budget` scalar operations runs in scalar form, and any other under `jax.vmap` on
+    `plain_lanes` problems at a time. Leave `plain_lanes` out only for a function that is plain arithmetic already.
+    """
+    cpu = on_cpu()
+
+    def kernel(count: Array, each: Any, by_strip: Any, common: Any) -> Any:
+        capacity = len(jax.tree.leaves(each)[0])
+        one = (*jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), (each, by_strip)), common)
+        closed, shapes = jax.make_jaxpr(function, return_shape=True)(*one)
+        by_lane = len(jax.tree.leaves(each if cpu else (each, by_strip)))
+        axes = [0 if i < by_lane else None for i in range(len(closed.in_avals))]
+        try:
+            run, lanes, arithmetic = _in_scalar_form(closed, axes, budget), LANES, True
+        except NotScalarizable:
+            run, lanes, arithmetic = jax.vmap(jaxpr_as_fun(closed), axes), plain_lanes or LANES, plain_lanes is None
+
+        def tile(*arguments: Any) -> Any:
+            return jax.tree.unflatten(jax.tree.structure(shapes), run(*jax.tree.leaves(arguments)))
+
+        if not cpu:  # an accelerator takes the whole buffer as one tile
+            return tile(each, jax.tree.map(lambda a: a.repeat(STRIP, axis=0)[:capacity], by_strip), common)
+        sweep = _sweeping(tile, shapes, capacity, min(lanes, capacity))
+        return (_as_one_routine(sweep) if arithmetic else sweep)(count, each, by_strip, common)
+
+    kernel.__name__ = function.__name__
+    options = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
+    import os; options.update(eval(os.environ.get("OPT","{}")))
+    return jax.jit(kernel, compiler_options=options if cpu else None)
+
+
+def _sweeping(tile: Problem, shapes: Any, capacity: int, lanes: int) -> Callable[..., Any]:
+    def sweep(count: Array, each: Any, by_strip: Any, common: Any) -> Any:
+        def fill(i: Array, results: Any) -> Any:
+            items = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, i * lanes, lanes), each)
+            strip = jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, lax.div(i, STRIP // lanes), 0, False), by_strip)
+            done = tile(items, strip, common)
+            return jax.tree.map(lambda a, new: lax.dynamic_update_slice_in_dim(a, new, i * lanes, 0), results, done)
+
+        blank = jax.tree.map(lambda shape: jnp.zeros((capacity, *shape.shape), shape.dtype), shapes)
+        return lax.fori_loop(0, lax.div(count + lanes - 1, lanes), fill, blank)
+
+    return sweep
+
+
+def _in_scalar_form(closed: Any, axes: list[int | None], budget: int) -> Callable[..., list[Array]]:
+    graph = Graph(budget)
+    inputs = [boxed([graph.node("input", (), a.dtype, 0) for _ in range(a.size)], a.shape) for a in closed.in_avals]
+    outputs = Scalarizer(graph).call(closed, inputs)
+
+    def run(*arguments: Array) -> list[Array]:
+        lanes = len(arguments[0])
+        given: dict[Any, Array] = {}
+        for nodes, argument, axis in zip(inputs, arguments, axes, strict=True):
+            flat = argument.reshape(nodes.size) if axis is None else argument.reshape(lanes, nodes.size)
+            given.update((node, lax.index_in_dim(flat, i, -1, keepdims=False)) for i, node in enumerate(nodes.flat))
+        values = iter(evaluate([one for output in outputs for one in output.flat], given, lanes))
+        return [
+            jnp.stack([next(values) for _ in range(aval.size)], axis=1).reshape(lanes, *aval.shape)
+            if aval.size
+            else jnp.zeros((lanes, *aval.shape), aval.dtype)
+            for aval in closed.out_avals
+        ]
+
+    return run
+
+
+def _as_one_routine(sweep: Callable[..., Any]) -> Callable[..., Any]:
+    """Have XLA emit one native routine, as it does for its own small loops, instead of dispatching each operation.
+
+    That emitter lacks scatter, sort and library calls, so only plain arithmetic may go this way.
+    """
+
+    def marked(*arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+
+        def routine(count: Array, *others: Array) -> Any:
+            # The emitter also aborts on an unused argument, so each is read in a case that never arises.
+            unused = sum(leaf[(0,) * leaf.ndim].astype(count.dtype) for leaf in others)
+            given = iter([jnp.where(count < 0, unused, count), *others])
+            return sweep(*structure.unflatten(next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in leaves))
+
+        results = jax.jit(routine)(*(leaf for leaf in leaves if leaf.size))
+        return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+
+    return marked

@@ -1,0 +1,32 @@
+"""Sizes past which a call is refused at once, and the checks of whole-number options."""
+
+import numbers
+
+MAX_CELLS = 100_000
+MAX_PARAMETERS = 500
+MAX_OBSERVATIONS = 2**53  # float64 holds every whole number up to here
+MAX_STARTS = 10_000
+MAX_RESAMPLES = 10**12
+MAX_STORED_VALUES = 2**30  # 8 GiB in one returned array
+
+
+def whole_number(name: str, value: object, least: int, most: int) -> int:
+    """The option as an int. Whole-valued floats such as 1e6 are fine."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not least <= float(value) <= most or value % 1:
+        raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}")
+    return int(value)  # type: ignore[call-overload]
+
+
+def real_number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if value != value:
+        raise ValueError(f"{name} must be a number, not NaN")
+    return float(value)
+
+
+def check_storable(what: str, values: int, remedy: str) -> None:
+    if values > MAX_STORED_VALUES:
+        raise ValueError(f"{what} would hold {values:,} values, and the limit is {MAX_STORED_VALUES:,}: {remedy}")

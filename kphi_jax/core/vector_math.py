@@ -1,0 +1,85 @@
+"""Float64 functions in plain arithmetic. XLA's CPU code calls the C library for them, one number at a time."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_SQRT_HALF_BITS = np.float64(math.sqrt(0.5)).view(np.int64)
+_ATANH_SERIES = [1 / (2 * j + 1) for j in range(1, 11)]
+_ERF_SERIES = [(-1) ** j * 2 / (math.sqrt(math.pi) * math.factorial(j) * (2 * j + 1)) for j in range(12)]
+_ERFC_CENTRE = 3.75
+
+
+def polynomial(coefficients: Sequence[float] | np.ndarray, x: Array) -> Array:
+    """Horner's rule, from the constant term up."""
+    return functools.reduce(lambda tail, c: tail * x + float(c), coefficients[-2::-1], float(coefficients[-1]))  # type: ignore[arg-type, return-value]
+
+
+def _split(x: Array) -> tuple[Array, Array]:
+    """x = 2^e (1 + f), with 1 + f between √½ and √2."""
+    bits = lax.bitcast_convert_type(x, jnp.int64)
+    exponent = (bits - _SQRT_HALF_BITS) >> 52
+    return exponent.astype(float), lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64) - 1
+
+
+def _log_from_parts(x: Array, exponent: Array, fraction: Array) -> Array:
+    s = fraction / (2 + fraction)
+    value = exponent * math.log(2) + (fraction - s * (fraction - 2 * s * s * polynomial(_ATANH_SERIES, s * s)))
+    return jnp.where((x > 0) & (x < np.inf), value, jnp.where(x == 0, -np.inf, jnp.where(x > 0, x, np.nan)))
+
+
+def log(x: Array) -> Array:
+    return _log_from_parts(x, *_split(x))
+
+
+def log1p(x: Array) -> Array:
+    exponent, fraction = _split(1 + x)
+    return _log_from_parts(1 + x, exponent, jnp.where(exponent == 0, x, fraction))
+
+
+@functools.cache
+def _scaled_erfc_coefficients() -> np.ndarray:
+    """(1 + 2x) exp(x²) erfc(x) is nearly a polynomial in (x − c)/(x + c) (Shepherd and Laframboise, 1981)."""
+    from scipy.special import erfcx
+
+    def scaled(t: np.ndarray) -> np.ndarray:
+        x = _ERFC_CENTRE * (1 + t) / (1 - t)
+        return (1 + 2 * x) * erfcx(x)
+
+    nodes = np.cos(np.pi * (np.arange(400) + 0.5) / 400)  # a fit to many points averages out their rounding
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(nodes, scaled(nodes), 22))
+
+
+def _upper_tail(x: Array) -> Array:
+    """erfc(|x|)."""
+    x = jnp.minimum(jnp.abs(x), 28)
+    both = 1 / ((x + _ERFC_CENTRE) * (1 + 2 * x))
+    t = (x - _ERFC_CENTRE) * (1 + 2 * x) * both
+    return jnp.exp(-x * x) * polynomial(_scaled_erfc_coefficients(), t) * ((x + _ERFC_CENTRE) * both)
+
+
+def erfc(x: Array) -> Array:
+    return jnp.where(x < 0, 2 - _upper_tail(x), _upper_tail(x))
+
+
+def erf(x: Array) -> Array:
+    return jnp.where(jnp.abs(x) < 0.5, x * polynomial(_ERF_SERIES, x * x), jnp.copysign(1 - _upper_tail(x), x))
+
+
+def power(x: Array, y: Array) -> Array:
+    """Its error is that of rounding y: about |y log x| units in the last place."""
+    size = jnp.where((y == 0) | (jnp.abs(x) == 1), 1, jnp.exp(y * log(jnp.abs(x))))
+    negative = jnp.where(jnp.floor(y) == y, jnp.where(2 * jnp.floor(y / 2) == y, size, -size), np.nan)
+    return jnp.where(x < 0, negative, size)
+
+
+def stored(x: Array) -> Array:
+    """x, computed once. XLA copies cheap operations into every loop that needs them, but never copies a division."""
+    return lax.div(x, lax.optimization_barrier(np.float64(1)))
+
+
+VECTORIZED: dict[str, Callable[..., Array]] = {"erf": erf, "erfc": erfc, "log": log, "log1p": log1p, "pow": power}

@@ -1,0 +1,1 @@
+"""Runs the core over many rows: chunks, threads and devices, stragglers and progress."""

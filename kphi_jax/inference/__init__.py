@@ -1,0 +1,1 @@
+"""The eager verbs: they check their input, run the engine, and return NumPy results."""

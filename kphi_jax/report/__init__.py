@@ -1,0 +1,1 @@
+"""Text and HTML tables, and plots, from plain arrays."""
