@@ -1,8 +1,8 @@
 """Minimum K_φ-divergence estimation and tests for multinomial models."""
 
-from kphi_jax import core, models
+from kphi_jax import core, families, models
 from kphi_jax.core.divergences import ML, CressieRead, KPhi
-from kphi_jax.core.domains import Interval, Positive, Real, Simplex
+from kphi_jax.core.domains import Interval, Ordered, Positive, Real, Simplex
 from kphi_jax.core.model import Model, model
 from kphi_jax.core.status import Status
 from kphi_jax.inference.batch import KPhiWarning
@@ -11,6 +11,6 @@ from kphi_jax.inference.fitting import fit
 from kphi_jax.inference.goodness import GofResult, gof
 
 __all__ = [
-    "ML", "CressieRead", "Fit", "GofResult", "Interval", "KPhi", "KPhiWarning", "Model", "Positive", "Real", "Simplex",
-    "Status", "core", "fit", "gof", "model", "models",
+    "ML", "CressieRead", "Fit", "GofResult", "Interval", "KPhi", "KPhiWarning", "Model", "Ordered", "Positive", "Real", "Simplex",
+    "Status", "core", "families", "fit", "gof", "model", "models",
 ]  # fmt: skip

@@ -95,7 +95,11 @@ def _reject(stream: Stream, cell: Array, trials: Array, chance: Array, skip: Arr
         first, second = stream.uniforms(cell, state[0])
         distance, ceiling = hat.propose(first)
         count = hat.mode + distance
-        return state[0] + 1, (count >= 0) & (count <= trials) & (second * ceiling <= jnp.exp(hat.log_mass(distance))), count
+        return (
+            state[0] + 1,
+            (count >= 0) & (count <= trials) & (second * ceiling <= jnp.exp(hat.log_mass(distance))),
+            count,
+        )
 
     start = (jnp.ones((), int), skip | jnp.isnan(chance), jnp.zeros(()))
     return lax.while_loop(lambda state: ~state[1] & (state[0] < _MAX_ATTEMPTS), attempt, start)[2]

@@ -37,7 +37,15 @@ def traced(name: str, function: Callable[..., Any], space: Space) -> tuple[Calla
     return (lambda point: jaxpr_as_fun(closed)(point)[0]), shape[0]
 
 
-def check_values(name: str, space: Space, groups: Groups, cells: Sequence[str], points: Any, probs: Any, nan_share: float = _NAN_SHARE) -> None:
+def check_values(
+    name: str,
+    space: Space,
+    groups: Groups,
+    cells: Sequence[str],
+    points: Any,
+    probs: Any,
+    nan_share: float = _NAN_SHARE,
+) -> None:
     """Refuse cells that are NaN or negative or do not sum to one, at points that should all be valid."""
 
     def where(row: int) -> str:
@@ -76,13 +84,13 @@ def check_derivatives(name: str, space: Space, probs: Callable[[Array], Array], 
     except (NotImplementedError, ValueError, TypeError) as error:
         cause = str(error).splitlines()[0]
         known = [ours for theirs, ours in _REPLACEMENTS.items() if theirs in cause.lower()]
-        advice = f"; in place of JAX's {known[0]}, use the one in kphi_jax.special" if known else ""
+        advice = f"; in place of JAX's {known[0]}, use the one in kphi_jax.families" if known else ""
         raise ValueError(f"JAX cannot differentiate the model {name} twice ({cause}){advice}") from error
     broken = ~np.isfinite(first + second)
     if broken.any(axis=1).mean() > 0.5:
         row, entry = np.argwhere(broken)[0]
         raise ValueError(
-            f"the derivative of the model {name} in {space.labels[entry]} is NaN at {space.describe(points[row])}: "
+            f"the derivative of the model {name} in {space.owners[entry]} is NaN at {space.describe(points[row])}: "
             "keep edges at 0 or infinity out of the formula, even out of the unused branch of a jnp.where"
         )
     for entry in np.flatnonzero(~first.any(axis=0) & ~space.in_simplex):
@@ -90,6 +98,6 @@ def check_derivatives(name: str, space: Space, probs: Callable[[Array], Array], 
         moved[:, entry] = points[::-1, entry]
         if np.any(np.abs(np.asarray(jax.vmap(probs)(moved)) - values) > 1e-9):
             raise ValueError(
-                f"the model {name} changes with {space.labels[entry]}, but its derivative there is always 0: "
+                f"the model {name} changes with {space.owners[entry]}, but its derivative there is always 0: "
                 "a model must be smooth, without floor, round or comparisons in a parameter"
             )

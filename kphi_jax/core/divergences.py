@@ -153,7 +153,7 @@ class KPhi(Divergence):
             case "root":
                 return 2 * jnp.sqrt(x)
             case "near log":
-                return jnp.expm1((self._exponent - 1) * jnp.log(x)) * (1 / (self._exponent - 1))
+                return _expm1((self._exponent - 1) * jnp.log(x)) * (1 / (self._exponent - 1))
             case "power":
                 return jnp.exp((self._exponent - 1) * jnp.log(x)) * (1 / (self._exponent - 1))
         return self._form[0].v(x)
@@ -217,7 +217,7 @@ class CressieRead(Divergence):
         elif shape == "likelihood":
             regular = a * _log_ratio(a, b) - (a - b)
         else:
-            regular = (a * jnp.expm1(order * _log_ratio(a, b)) * (1 / order) - (a - b)) * (1 / (order + 1))
+            regular = (a * _expm1(order * _log_ratio(a, b)) * (1 / order) - (a - b)) * (1 / (order + 1))
         empty = p * (0.5 if self.empty_rule else 1 / (power + 1))
         impossible = jnp.inf if needs_support else q * (-1 / power)
         return jnp.where(seen, jnp.where(possible, regular, impossible), empty)
@@ -241,3 +241,6 @@ def _log_ratio(a: Array, b: Array) -> Array:
 
 
 _log_ratio.defjvps(lambda da, _, a, b: da / a, lambda db, _, a, b: -db / b)
+
+_expm1 = jax.custom_jvp(jnp.expm1)
+_expm1.defjvps(lambda dx, _, x: dx * jnp.exp(x))  # JAX's own rule adds 1 to the value, which cancels near -1

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from kphi_jax.core.divergences import Divergence
-from kphi_jax.core.objective import Objective
+from kphi_jax.core.groups import Groups
+from kphi_jax.core.objective import Manifold, Objective
 
 ALMOST_EMPTY = 1e-100  # gives the one-sided derivative at an empty cell, where that is finite
 
@@ -17,9 +18,10 @@ class Local(NamedTuple):
 
     basis: Array  # (size, k)
     free: Array  # (k,): the direction is not held at a bound
-    jacobian: Array  # (m, k)
+    jacobian: Array  # (k, m)
     hessian: Array  # (k, k), never damped
     mixed: Array  # (k, m): the derivative of the gradient in the frequencies
+    stiffness: Array  # (k,): the curvature of a direction that the data determine well
 
     def respond(self, push: Any) -> Any:
         """How the whole point moves when the gradient changes by each column of `push`. Pinned directions stay."""
@@ -36,13 +38,22 @@ def cross_curvature(divergence: Divergence, q: Array, p: Array) -> Array:
     return jax.jvp(lambda q: jax.grad(lambda p: jnp.sum(divergence.terms(q, p)))(p), (q,), (jnp.ones_like(q),))[1]
 
 
-def local_derivatives(objective: Objective, point: Array, floor: Array | float) -> Local:
-    """`floor` stands in for an empty cell's frequency in the mixed derivative."""
-    space = objective.manifold.space
+def variance_frequencies(groups: Groups, divergence: Divergence, counts: Any) -> Any:
+    """The frequencies inside v′. Where that is infinite at 0, an empty cell counts as half an observation."""
+    xp = counts.__array_namespace__()
+    totals = groups.spread(groups.totals(counts))
+    floor = 0.5 / xp.where(totals > 0, totals, 1) if divergence.steep_at_empty else ALMOST_EMPTY
+    return xp.where(counts > 0, groups.frequencies(counts)[0], floor)
+
+
+def local_derivatives(manifold: Manifold, divergence: Divergence, counts: Array, point: Array) -> Local:
+    space, objective = manifold.space, Objective(manifold, divergence, counts)
     chart = space.chart(point)
     inside = space.inside(point, chart.payer)
     _, _, hessian, jacobian = objective.expand(inside, chart)
-    q = jnp.where(objective.frequencies > 0, objective.frequencies, floor)
-    cross = objective.weights * cross_curvature(objective.divergence, q, objective.manifold.probs(inside))
-    mixed = jnp.where(objective.manifold.possible, jacobian.T * cross, 0)
-    return Local(chart.basis, chart.pick(space.on_bound(point)) == 0, jacobian, hessian, mixed)
+    q = variance_frequencies(manifold.groups, divergence, counts)
+    cross = objective.weights * cross_curvature(divergence, q, manifold.probs(inside))
+    mixed = jnp.where(manifold.possible, jacobian * cross, 0)
+    reach = chart.pick(jnp.where(space.unbounded, manifold.typical, jnp.maximum(jnp.abs(point), manifold.typical)))
+    free = chart.pick(space.on_bound(point)) == 0
+    return Local(jnp.asarray(chart.basis), free, jacobian, hessian, mixed, objective.unit / reach**2)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from kphi_jax.core import checks
+from kphi_jax.core import checks, restrictions
 from kphi_jax.core.domains import Domain
 from kphi_jax.core.draws import draw_rows
 from kphi_jax.core.groups import Groups
@@ -23,6 +23,7 @@ from kphi_jax.core.space import Space
 from kphi_jax.core.survey import Survey, survey
 
 Start = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
+Relabelling = Callable[..., Mapping[str, Any]] | None
 T = TypeVar("T")
 
 
@@ -43,9 +44,11 @@ class Model(Portable):
         cells: Sequence[Any] | None,
         groups: Sequence[int] | None,
         start: Start,
+        canonical: Relabelling,
         name: str,
     ) -> None:
-        super().__init__(function, domains, cells, groups, start, name)
+        super().__init__(function, domains, cells, groups, start, canonical, name)
+        self.canonical = canonical
         self.function, self.start, self.name, self.__doc__ = function, start, name, function.__doc__
         self.space = Space(domains)
         self._cells = None if cells is None else tuple(map(label_text, cells))
@@ -77,6 +80,10 @@ class Model(Portable):
         return self._checked.manifold
 
     @property
+    def survey(self) -> Survey:
+        return self._checked.survey
+
+    @property
     def cells(self) -> tuple[str, ...]:
         """The cells' labels: "0", "1", ... unless they were named."""
         return self._checked.cells
@@ -90,10 +97,34 @@ class Model(Portable):
         """For each start, a few points to choose it from, and their probabilities."""
 
         def build() -> tuple[np.ndarray, np.ndarray]:
-            points = self._checked.survey.regions(n_starts)
+            points = self.survey.regions(n_starts)
             return points, self._checked.evaluate(points)
 
         return self.cached(("candidates", n_starts), build)
+
+    def in_canonical_order(self, points: np.ndarray) -> np.ndarray:
+        if (canonical := self.canonical) is None:
+            return points
+        space = self.space
+        return self.cached(
+            "canonical", lambda: batched(lambda x: space.flatten(canonical(**space.unflatten(x))), 1024)
+        )(points)
+
+    def fix(self, /, **values: Any) -> "Model":
+        """The model with some parameters held at values. In an array, None or NaN leaves that entry free."""
+        return self._restricted(restrictions.fixing(self.space, values))
+
+    def tie(self, /, **other_names: str) -> "Model":
+        """The model in which each parameter named equals another: `tie(b="a")` drops b, and passes a in its place."""
+        return self._restricted(restrictions.tying(self.space, other_names))
+
+    def _restricted(self, restriction: restrictions.Restriction) -> "Model":
+        function, start = restriction.applied_to(self.function, self.start)
+        name = f"{self.name}[{restriction.description}]"
+        # A restriction tells classes apart, so relabelling them would change the model.
+        return self.cached(
+            restriction.key, lambda: Model(function, restriction.domains, self._cells, self._groups, start, None, name)
+        )
 
     def probs(self, /, **params: Any) -> Any:
         """The cell probabilities. Leading axes of the parameters are a batch, and JAX tracers are passed through."""
@@ -141,7 +172,9 @@ class Model(Portable):
         raw, m = checks.traced(self.name, self.function, space)
         cells, groups = self._cells or tuple(map(str, range(m))), Groups(self._groups or (m,))
         if len(cells) != m or sum(groups.sizes) != m:
-            declared = f"cells= has {len(cells)} labels" if len(cells) != m else f"groups= adds up to {sum(groups.sizes)}"
+            declared = (
+                f"cells= has {len(cells)} labels" if len(cells) != m else f"groups= adds up to {sum(groups.sizes)}"
+            )
             raise ValueError(f"the model {self.name} returns {m} cells, but {declared}")
         capacity = power_of_two(2**20 / m, 8, 128 if on_cpu() else 2**14)
         evaluate = batched(raw, capacity)
@@ -177,7 +210,9 @@ def batched(function: Callable[[Array], Array], capacity: int) -> Callable[[np.n
     def evaluate(points: np.ndarray) -> np.ndarray:
         flat = points.reshape(np.prod(points.shape[:-1], dtype=int), points.shape[-1])
         with float64(), jax.core.eval_context():
-            parts = [np.asarray(kernel(padded(flat[i : i + capacity], capacity))) for i in range(0, len(flat), capacity)]
+            parts = [
+                np.asarray(kernel(padded(flat[i : i + capacity], capacity))) for i in range(0, len(flat), capacity)
+            ]
         values = np.concatenate(parts)[: len(flat)]
         return values.reshape(points.shape[:-1] + values.shape[1:])
 
@@ -187,7 +222,9 @@ def batched(function: Callable[[Array], Array], capacity: int) -> Callable[[np.n
 def checked_totals(groups: Groups, n: Any) -> np.ndarray:
     """A user's sample sizes, as floats of shape (..., groups)."""
     given = np.asarray(n)
-    if given.dtype.kind not in "iuf" or not np.all((given >= 0) & (given <= MAX_OBSERVATIONS) & (given == np.floor(given))):
+    if given.dtype.kind not in "iuf" or not np.all(
+        (given >= 0) & (given <= MAX_OBSERVATIONS) & (given == np.floor(given))
+    ):
         raise ValueError(f"n must be whole numbers from 0 to 2**53, not {n!r}")
     if len(groups) > 1 and given.shape[-1:] != (len(groups),):
         raise ValueError(f"the model has {len(groups)} groups, so n needs one entry for each, not {n!r}")
@@ -209,12 +246,15 @@ def model(
     cells: Sequence[Any] | None = None,
     groups: Sequence[int] | None = None,
     start: Start = None,
+    canonical: Relabelling = None,
     **domains: Domain,
 ) -> Callable[[Callable[..., Any]], Model]:
     """Declare a JAX function of named parameters as a model, with a domain for each parameter.
 
     `cells` labels the cells. `groups` gives the sizes of several multinomials, each of which sums to one. `start`
     is a dict of values, or a function of one data set's counts that returns one; it is tried beside the default starts.
+    If several parameter values give the same cells, as when classes swap labels, `canonical` is a JAX function that
+    takes the parameters by name and returns a dict of the equivalent ones to report.
 
     >>> import jax.numpy as jnp
     >>> from kphi_jax import Interval
@@ -226,7 +266,9 @@ def model(
     """
     for name, domain in domains.items():
         if not isinstance(domain, Domain):
-            raise TypeError(f"{name} needs a domain such as Real(), Positive(), Interval(0, 1) or Simplex(3), not {domain!r}")
+            raise TypeError(
+                f"{name} needs a domain such as Real(), Positive(), Interval(0, 1) or Simplex(3), not {domain!r}"
+            )
 
     def decorate(function: Callable[..., Any]) -> Model:
         name = getattr(function, "__name__", "model")
@@ -234,6 +276,6 @@ def model(
             inspect.signature(function).bind(**domains)
         except TypeError as error:
             raise TypeError(f"the arguments of {name} do not match the domains {list(domains)}: {error}") from None
-        return Model(function, domains, cells, groups, start, name)
+        return Model(function, domains, cells, groups, start, canonical, name)
 
     return decorate

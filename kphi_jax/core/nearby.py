@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from kphi_jax.core.divergences import Divergence
+from kphi_jax.core.linalg import diagonal
 from kphi_jax.core.objective import Manifold, Objective
 
 MAX_STEPS = 30
@@ -51,7 +52,7 @@ def refit_nearby(objective: Objective, anchor: Anchor) -> Refit:
     low, high = chart.pick(space.inner_low), chart.pick(space.inner_high)
 
     def point_at(place: Array) -> Array:
-        return space.rebalance(jnp.sum(jnp.where(chart.mover, place, 0), axis=1), chart.payer)
+        return space.rebalance(chart.put(place), chart.payer)
 
     def dot(a: Array, b: Array) -> Array:
         return jnp.sum(a * b, axis=-1)
@@ -63,6 +64,11 @@ def refit_nearby(objective: Objective, anchor: Anchor) -> Refit:
         gradient = jnp.where(pinned, 0, gradient)
         pull = dot(anchor.inverse, gradient)
         remaining = dot(gradient, pull)
+        # Holding one direction fixed changes the inverse by this rank-one term. Several share the correction.
+        multipliers = jnp.where(pinned, pull * (1 / diagonal(anchor.inverse)), 0)
+        pull = (
+            pull - dot(anchor.inverse, multipliers) / jnp.maximum(jnp.sum(pinned.astype(float)), 1) if k > 1 else pull
+        )
 
         moved, turned, pulled = place - state.last_place, gradient - state.last_gradient, pull - state.last_pull
         curvature, expected = dot(moved, turned), dot(turned, pulled)
@@ -94,8 +100,9 @@ def expected_hessian(manifold: Manifold, divergence: Divergence, totals: Array, 
     space, groups = manifold.space, manifold.groups
     chart = space.chart(point)
     inside = space.inside(point, chart.payer)
-    probs, along = jax.linearize(lambda step: manifold.probs(inside + chart.expand(step)), jnp.zeros(space.dimension))
-    jacobian = jax.vmap(along)(jnp.eye(space.dimension))
+    probs, jacobian = jax.vmap(lambda direction: jax.jvp(manifold.probs, (inside,), (direction,)), 1, (None, 0))(
+        chart.basis
+    )
     # No resample is nearer to an empty cell than half an observation, however steep the divergence is there.
     shares = jnp.maximum(probs, 0.5 / groups.spread(jnp.maximum(totals, 1)))
     slopes = jax.grad(lambda p: jnp.sum(divergence.terms(shares, p)))

@@ -19,7 +19,6 @@ class Solution(NamedTuple):
     probs: Array
     value: Array
     converged: Array
-    escaping: Array  # for each entry: the objective has levelled off, but its minimum lies at infinity
     unit: Array
 
 
@@ -39,6 +38,7 @@ class _State(NamedTuple):
     length: Array  # of the step to the trial, scaled
     radius: Array
     converged: Array
+    nearly: Array  # converged but for a gain so small that a noisy model may be unable to deliver it
 
 
 def resolution(value: Any, unit: Any) -> Any:
@@ -69,26 +69,30 @@ def newton(objective: Objective, start: Array) -> Solution:
     k = space.dimension
     if k == 0:
         probs = objective.manifold.probs(start)
-        return Solution(start, probs, objective.of_probs(probs), jnp.ones((), bool), jnp.zeros(0, bool), unit)
+        return Solution(start, probs, objective.of_probs(probs), jnp.ones((), bool), unit)
 
     def iterate(state: _State) -> _State:
         best, radius = _judge_trial(objective, state, unit)
-        return _next_trial(objective, best, radius, unit)._replace(iteration=state.iteration + 1)
+        after = _next_trial(objective, best, radius, unit)
+        level = best.value >= state.best.value - _negligible(objective, best.value, unit)
+        return after._replace(iteration=state.iteration + 1, nearly=after.nearly | (state.nearly & level))
 
     def unfinished(state: _State) -> Array:
         return ~state.converged & (state.iteration < MAX_ITERATIONS) & (state.radius > 1e-15 * jnp.sqrt(unit))
 
     start = space.inside(start, space.chart(start).payer)
-    zero = jnp.zeros(())
+    zero, no = jnp.zeros(()), jnp.zeros((), bool)
     nowhere = _Iterate(start, zero + jnp.inf, jnp.zeros(k), jnp.eye(k), jnp.zeros(k))
-    end = lax.while_loop(unfinished, iterate, _State(zero, nowhere, start, zero, zero, zero + jnp.inf, zero > 0))
+    end = lax.while_loop(unfinished, iterate, _State(zero, nowhere, start, zero, zero, zero + jnp.inf, no, no))
     # The last step is too small to need a test, and it doubles the number of correct digits.
-    point = jnp.where(end.converged, end.trial, end.best.point)
-    outwards = (point - end.best.point) / point
-    far = jnp.abs(point) > 2 * jnp.minimum(objective.manifold.typical, jnp.abs(start))
-    escaping = ~space.bounded & end.converged & far & (outwards > 1e-3) & (end.iteration > 8)
-    point, probs, value = _settle(objective, point, unit)
-    return Solution(point, probs, value, end.converged & jnp.isfinite(value), escaping, unit)
+    point, probs, value = _settle(objective, jnp.where(end.converged, end.trial, end.best.point), unit)
+    perfect = jnp.abs(value) <= _negligible(objective, 0.0, unit)  # no divergence goes below zero
+    return Solution(point, probs, value, (end.converged | end.nearly | perfect) & jnp.isfinite(value), unit)
+
+
+def _negligible(objective: Objective, value: Array | float, unit: Array) -> Array:
+    """A gain too small to show in a test statistic."""
+    return 1e-9 * jnp.abs(value) + unit * jnp.minimum(1e-14, 1e-9 / objective.n)
 
 
 def _judge_trial(objective: Objective, state: _State, unit: Array) -> tuple[_Iterate, Array]:
@@ -96,7 +100,7 @@ def _judge_trial(objective: Objective, state: _State, unit: Array) -> tuple[_Ite
     space, best = objective.manifold.space, state.best
     chart = space.chart(state.trial)
     value, gradient, hessian, jacobian = objective.expand(state.trial, chart)
-    trial = _Iterate(state.trial, value, gradient, hessian, jnp.sum(jacobian**2, axis=0))
+    trial = _Iterate(state.trial, value, gradient, hessian, jnp.sum(jacobian**2, axis=1))
 
     # Some divergences rise steeply at a bound. Newton would need dozens of steps to creep away from there.
     came_from = chart.pick(best.point - state.trial)
@@ -135,16 +139,22 @@ def _next_trial(objective: Objective, best: _Iterate, radius: Array, unit: Array
 
     # Near a steep bound the promised gain is no guide, until the step is small beside the distance to that bound.
     sloped = best.gradient**2 > (1e-9 * unit) ** 2 * best.sensitivity + (resolution(best.value, unit) / reach) ** 2
-    creeping = jnp.any(sloped & (jnp.abs(step) > 0.01 * jnp.minimum(below, above)))
-    converged = undamped & (promised <= resolution(best.value, unit)) & ~creeping & jnp.isfinite(best.value)
+    creeping = jnp.any(
+        sloped & (jnp.abs(step) > 0.01 * jnp.minimum(below, above) + 1e-15 * jnp.abs(chart.pick(best.point)))
+    )
+    trusted = undamped & ~creeping & jnp.isfinite(best.value)
+    converged = trusted & (promised <= resolution(best.value, unit))
+    nearly = trusted & (promised <= _negligible(objective, best.value, unit))
     # A step that was cut at a bound must not stop a rounding error short of it.
     cut = (scaled_step <= model.down) | (scaled_step >= model.up)
-    trial = space.inside(best.point + chart.expand(jnp.where(cut, step * (1 + 1e-14), step)), chart.payer)
-    return _State(jnp.zeros(()), best, trial, promised, jnp.sqrt(jnp.sum(scaled_step**2)), radius, converged)
+    trial = space.inside(best.point + chart.put(jnp.where(cut, step * (1 + 1e-14), step)), chart.payer)
+    return _State(jnp.zeros(()), best, trial, promised, jnp.sqrt(jnp.sum(scaled_step**2)), radius, converged, nearly)
 
 
 def _spending(objective: Objective, chart: Chart, point: Array) -> Array:
     space = objective.manifold.space
+    if not space.in_simplex.any():
+        return jnp.zeros((1, space.dimension))
     purse = jnp.sum(jnp.where(chart.basis < 0, point[:, None], 0), axis=0)
     return jnp.where(space.same_simplex[space.free][:, space.free], 1 / purse, 0)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,14 +33,14 @@ class Expansion(NamedTuple):
     value: Array
     gradient: Array
     hessian: Array
-    jacobian: Array  # (m, k), of the probabilities
+    jacobian: Array  # (k, m), of the probabilities
 
 
 class Objective:
     """Σ_g (n_g / n) d(q_g, p_g) for one data set, as a function of the parameters."""
 
     def __init__(self, manifold: Manifold, divergence: Divergence, counts: Array) -> None:
-        self.manifold, self.divergence = manifold, divergence
+        self.manifold, self.divergence, self.n = manifold, divergence, counts.sum()
         self.frequencies, self.weights = manifold.groups.frequencies(counts)
 
     def of_probs(self, probs: Array) -> Array:
@@ -57,16 +57,19 @@ class Objective:
         return divergence_unit(self.divergence, self.frequencies, self.weights)
 
     def expand(self, point: Array, chart: Chart) -> Expansion:
-        def value(step: Array) -> tuple[Array, Array]:
-            probs = self.manifold.probs(point + chart.expand(step))
+        def value(point: Array) -> tuple[Array, Array]:
+            probs = self.manifold.probs(point)
             return self.of_probs(probs), probs
 
-        def gradient(step: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-            (total, probs), slope = jax.value_and_grad(value, has_aux=True)(step)
-            return (slope, probs), (total, slope)
+        def gradient(point: Array) -> tuple[tuple[Array, Array], Array]:
+            (total, probs), slope = jax.value_and_grad(value, has_aux=True)(point)
+            return (chart.project(slope), probs), total
 
-        k = self.manifold.space.dimension
-        (hessian, jacobian), (total, slope) = jax.jacfwd(gradient, has_aux=True)(jnp.zeros(k))
+        def along(direction: Array) -> tuple[Any, ...]:
+            return jax.jvp(gradient, (point,), (direction,), has_aux=True)
+
+        (slope, _), (hessian, jacobian), total = jax.vmap(along, 1, (None, 0, None))(chart.basis)
+        k = len(slope)
         return Expansion(total, slope, jnp.where(np.tri(k, dtype=bool), hessian, hessian.T), jacobian)
 
 

@@ -30,7 +30,12 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    model: Model, counts: ArrayLike, divergence: Divergence, *, start: Mapping[str, Any] | None = None, n_starts: int = 16
+    model: Model,
+    counts: ArrayLike,
+    divergence: Divergence,
+    *,
+    start: Mapping[str, Any] | None = None,
+    n_starts: int = 16,
 ) -> Estimate:
     """The minimum-divergence fit to one vector of counts or frequencies, from `n_starts` starts, `start` among them.
 
@@ -78,9 +83,8 @@ def influence(model: Model, params: Mapping[str, Any], counts: ArrayLike, diverg
 
     @in_float64
     def compute(params: Mapping[str, Any], counts: Array, divergence: Divergence) -> Array:
-        floor = 0.5 / manifold.groups.spread(manifold.groups.totals(counts)) if divergence.steep_at_empty else ALMOST_EMPTY
-        local = local_derivatives(Objective(manifold, divergence, counts), manifold.space.flatten(params), floor)
-        return local.respond(local.mixed)
+        local = local_derivatives(manifold, divergence, counts, manifold.space.flatten(params))
+        return manifold.space.embedding @ local.respond(local.mixed)
 
     return compute(params, _one_vector(model, counts), divergence)
 
@@ -109,11 +113,11 @@ def _sensitivities(manifold: Manifold, counts: Array, divergence: Divergence, po
 
     @in_float64
     def compute(counts: Array, divergence: Divergence, point: Array) -> tuple[Array, Array]:
-        local = local_derivatives(Objective(manifold, divergence, counts), point, ALMOST_EMPTY)
+        local = local_derivatives(manifold, divergence, counts, point)
         probs = manifold.probs(manifold.space.inside(point, manifold.space.chart(point).payer))
 
         def gradient(counts: Array, divergence: Divergence) -> Array:
-            return jax.grad(Objective(manifold, divergence, counts).of_probs)(probs) @ local.jacobian
+            return local.jacobian @ jax.grad(Objective(manifold, divergence, counts).of_probs)(probs)
 
         filled = counts if divergence.steep_at_empty else counts + ALMOST_EMPTY
         by_counts, by_exponent = jax.jacfwd(gradient, (0, 1))(filled, divergence)

@@ -14,7 +14,7 @@ def rescue(objective: Objective, start: Array) -> Array:
     import optax  # slow to import, and seldom needed
 
     space, typical = objective.manifold.space, objective.manifold.typical
-    units = jnp.where(jnp.isinf(space.low) & jnp.isinf(space.high), typical, 1.0)
+    units = jnp.where(space.unbounded, typical, 1.0)
 
     def loss(coordinates: Array) -> Array:
         return objective(space.constrain(coordinates * units)) / objective.unit

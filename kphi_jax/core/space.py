@@ -1,80 +1,149 @@
 """All of a model's parameters as one flat point, and the ways in which that point can move."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kphi_jax.core.domains import Domain, Simplex
+from kphi_jax.core.domains import Domain, Ordered, Simplex
 from kphi_jax.core.limits import MAX_PARAMETERS
 
 SUM_TOLERANCE = 1e-6  # lets shares rounded to float32 through
 
 
-class Chart(NamedTuple):
-    """The k free directions at a point. In a simplex, the largest share pays for every move of the others."""
+class Chart:
+    """The k free directions at a point. Without a simplex they are the entries themselves."""
 
-    mover: Array  # (size, k): the entry that each direction moves
-    payer: Array  # (size,)
-    basis: Array  # (size, k)
+    def __init__(self, size: int) -> None:
+        self.payer: Any = np.zeros(size, bool)
+        self.basis: Any = np.eye(size)  # (size, k)
 
-    def pick(self, by_entry: Array | np.ndarray) -> Array:
+    def pick(self, by_entry: Any) -> Any:
         """For each direction, the value that belongs to the entry it moves."""
-        return jnp.sum(jnp.where(self.mover, by_entry[:, None], 0), axis=0)
+        return by_entry
 
-    def expand(self, step: Array) -> Array:
-        return jnp.sum(self.basis * step, axis=1)
+    def put(self, by_direction: Array) -> Array:
+        """The inverse of `pick`, with zeros for the paying shares."""
+        return by_direction
+
+    def project(self, gradient: Array) -> Array:
+        """The slopes along the directions."""
+        return gradient
+
+
+class SimplexChart(Chart):
+    """In a simplex, the largest share pays for every move of the others, so it is far from its own bound of 0."""
+
+    def __init__(self, space: "Space", point: Array) -> None:
+        earlier = np.tri(space.size, k=-1, dtype=bool)
+        outranked = jnp.where(earlier, point >= point[:, None], point > point[:, None])
+        others = space.same_simplex & ~np.eye(space.size, dtype=bool)
+        self.payer = space.in_simplex & ~jnp.any(others & outranked, axis=1)
+        # The direction that would move the paying share moves the simplex's last share instead.
+        usual, spare = (np.arange(space.size)[:, None] == entries for entries in (space.free, space.spare))
+        self._mover = jnp.where(jnp.any(usual & self.payer[:, None], axis=0), spare, usual)
+        self.basis = self._mover.astype(float) - (space.same_simplex[:, space.free] & self.payer[:, None]).astype(float)
+
+    def pick(self, by_entry: Any) -> Any:
+        return jnp.sum(jnp.where(self._mover, by_entry[:, None], 0), axis=0)
+
+    def put(self, by_direction: Array) -> Array:
+        return jnp.sum(jnp.where(self._mover, by_direction, 0), axis=1)
+
+    def project(self, gradient: Array) -> Array:
+        return jnp.sum(self.basis * gradient[:, None], axis=0)
 
 
 class Space:
-    """The parameters in the order declared, a simplex in full: `size` entries, of which `dimension` are free."""
+    """The solver's point has `size` entries, a simplex in full, of which `dimension` are free.
+
+    Users see the parameters' values, which `labels` names. They are the entries, except in an `Ordered` parameter.
+    """
 
     def __init__(self, domains: Mapping[str, Domain]) -> None:
         self.domains = dict(domains)
-        self.size = sum(domain.size for domain in domains.values())
+        parts = [(name, part) for name, domain in domains.items() for part in domain.parts]
+        self.size = sum(part.size for _, part in parts)
         if self.size > MAX_PARAMETERS:
             raise ValueError(f"the model has {self.size:,} parameters, and the limit is {MAX_PARAMETERS}")
-        self.slices: dict[str, slice] = {}
-        self.labels: list[str] = []
-        self.low, self.high = np.empty(self.size), np.empty(self.size)
+        self.labels = [f"{name}{list(i) if i else ''}" for name, one in domains.items() for i in np.ndindex(one.shape)]
+        self.owners = np.array([name for name, part in parts for _ in range(part.size)], str)
+        self.low = np.array([part.low for _, part in parts for _ in range(part.size)], float)
+        self.high = np.array([part.high for _, part in parts for _ in range(part.size)], float)
         self.same_simplex = np.zeros((self.size, self.size), bool)
         last_of_simplex = np.arange(self.size)
-        for name, domain in domains.items():
-            span = self.slices[name] = slice(len(self.labels), len(self.labels) + domain.size)
-            self.labels += [f"{name}{list(index) if index else ''}" for index in np.ndindex(domain.shape)]
-            self.low[span], self.high[span] = domain.low, domain.high
-            if isinstance(domain, Simplex):
-                for run in np.arange(span.start, span.stop).reshape(-1, domain.shape[-1]):
+        for (_, part), end in zip(parts, np.cumsum([part.size for _, part in parts]), strict=True):
+            if isinstance(part, Simplex):
+                for run in np.arange(end - part.size, end).reshape(-1, part.shape[-1]):
                     self.same_simplex[np.ix_(run, run)] = True
                     last_of_simplex[run] = run[-1]
         self.in_simplex = self.same_simplex.any(axis=1)
         self.free = np.flatnonzero(~self.in_simplex | (last_of_simplex != np.arange(self.size)))
         self.dimension = len(self.free)
-        self._usual_mover = np.eye(self.size, dtype=bool)[:, self.free]
-        self._spare_mover = np.eye(self.size, dtype=bool)[:, last_of_simplex[self.free]]
+        self.spare = last_of_simplex[self.free]
         # The solver stays a rounding error inside, since on a bound itself derivatives are often NaN.
         ends = np.nan_to_num([self.low, self.high], posinf=0, neginf=0)
         margin = np.maximum(2.0**-51 * np.abs(ends).max(axis=0), 1e-30)
         self.inner_low, self.inner_high = self.low + margin, self.high - margin
         self.bounded = np.isfinite(self.low) & np.isfinite(self.high)
+        self.unbounded = np.isinf(self.low) & np.isinf(self.high)
 
     def unflatten(self, point: Any) -> dict[str, Any]:
         """The parameters by name, from points of shape (..., size)."""
-        lead = point.shape[:-1]
-        return {name: point[..., span].reshape(lead + self.domains[name].shape) for name, span in self.slices.items()}
+        named = {}
+        for name, domain in self.domains.items():
+            first, last = np.flatnonzero(self.owners == name)[[0, -1]].tolist()
+            named[name] = domain.values(point[..., first : last + 1]).reshape(point.shape[:-1] + domain.shape)
+        return named
+
+    def values(self, point: Any) -> Any:
+        """The parameters' values end to end, in the order of `labels`."""
+        named, lead = self.unflatten(point), point.shape[:-1]
+        flat = [named[name].reshape(*lead, domain.size) for name, domain in self.domains.items()]
+        return point.__array_namespace__().concatenate([point[..., :0], *flat], axis=-1)
+
+    @cached_property
+    def embedding(self) -> np.ndarray:
+        """The derivative of `values`, of shape (labels, size)."""
+        return (self.values(np.eye(self.size)) - self.values(np.zeros(self.size))).T
+
+    def affected(self, entries: np.ndarray) -> np.ndarray:
+        """From flags on the entries to flags on the values. A closed gap marks the values on both of its sides."""
+        count = len(self.labels)
+        inverse = self.flatten_rows(np.eye(count)) - self.flatten_rows(np.zeros((1, count)))
+        return entries @ (inverse != 0).T
+
+    def by_name(self, values: Any) -> dict[str, Any]:
+        """Split anything whose last axis follows `labels`."""
+        ends = np.cumsum([domain.size for domain in self.domains.values()]).tolist()
+        return {
+            name: values[..., end - domain.size : end].reshape(values.shape[:-1] + domain.shape)
+            for (name, domain), end in zip(self.domains.items(), ends, strict=True)
+        }
+
+    def flatten_rows(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of `values`, for an array of shape (rows, labels)."""
+        parts = [
+            self.domains[name].entries(part.reshape(len(values), -1)) for name, part in self.by_name(values).items()
+        ]
+        return np.concatenate([values[:, :0], *parts], axis=1)
 
     def flatten(self, params: Mapping[str, Any], xp: Any = jnp) -> Any:
         """One point from the parameters by name. Only names and shapes are checked, so JAX can trace it."""
         self._check_names(params)
-        parts = [xp.broadcast_to(xp.asarray(params[name]), one.shape).ravel() for name, one in self.domains.items()]
+        parts = [
+            one.entries(xp.broadcast_to(xp.asarray(params[name]), one.shape).ravel())
+            for name, one in self.domains.items()
+        ]
         return xp.concatenate([xp.zeros(0), *parts])
 
     def checked_points(self, params: Mapping[str, Any], what: str) -> np.ndarray:
         """Points of shape (..., size) from a user's values, whose leading axes are broadcast together."""
         self._check_names(params)
-        parts = [_checked_values(f"{what} {name}", params[name], domain) for name, domain in self.domains.items()]
+        parts = [checked_entries(f"{what} {name}", params[name], domain) for name, domain in self.domains.items()]
         lead = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
         return np.concatenate([np.empty((*lead, 0)), *(np.broadcast_to(p, (*lead, p.shape[-1])) for p in parts)], -1)
 
@@ -85,20 +154,15 @@ class Space:
             raise ValueError(f"the model's parameters are {list(self.domains)}, but {list(params)} were given")
 
     def describe(self, point: np.ndarray) -> str:
-        return ", ".join(f"{label}={value:.6g}" for label, value in zip(self.labels, point, strict=True))
+        return ", ".join(f"{label}={value:.6g}" for label, value in zip(self.labels, self.values(point), strict=True))
 
     def chart(self, point: Array) -> Chart:
-        earlier = np.tri(self.size, k=-1, dtype=bool)
-        outranked = jnp.where(earlier, point >= point[:, None], point > point[:, None])
-        others = self.same_simplex & ~np.eye(self.size, dtype=bool)
-        payer = self.in_simplex & ~jnp.any(others & outranked, axis=1)
-        swapped = jnp.any(self._usual_mover & payer[:, None], axis=0)
-        mover = jnp.where(swapped, self._spare_mover, self._usual_mover)
-        paying = self.same_simplex[:, self.free] & payer[:, None]
-        return Chart(mover, payer, mover.astype(float) - paying.astype(float))
+        return SimplexChart(self, point) if self.in_simplex.any() else Chart(self.size)
 
     def rebalance(self, point: Array, payer: Array) -> Array:
         """Let the paying shares restore each simplex's sum."""
+        if not self.in_simplex.any():
+            return point
         return jnp.where(payer, 1 - jnp.sum(jnp.where(self.same_simplex & ~payer, point, 0), axis=1), point)
 
     def inside(self, point: Array, payer: Array) -> Array:
@@ -131,7 +195,7 @@ class Space:
         return jnp.where(np.isfinite(self.low), above - below, jnp.where(np.isfinite(self.high), below, point))
 
 
-def _checked_values(what: str, given: Any, domain: Domain) -> np.ndarray:
+def checked_entries(what: str, given: Any, domain: Domain) -> np.ndarray:
     try:
         values = np.asarray(given, float)
     except (TypeError, ValueError):
@@ -149,4 +213,6 @@ def _checked_values(what: str, given: Any, domain: Domain) -> np.ndarray:
         if (wrong := np.abs(sums - 1) > SUM_TOLERANCE).any():
             raise ValueError(f"{what} must sum to one, not {sums[wrong][0]:.8g}")
         values = values / sums
-    return values.reshape(*lead, domain.size)
+    if isinstance(domain, Ordered) and (np.diff(values) < 0).any():
+        raise ValueError(f"{what} must be in rising order")
+    return domain.entries(values.reshape(*lead, domain.size))

@@ -68,7 +68,9 @@ def propose_step(model: Quadratic, radius: Array, height: Array) -> tuple[Array,
         found = definite & ~too_long & ~hold_more & (model.decrease(step) >= 0) & ~model.overspends(step)
         # Damping adds to the curvature, so this much shortens the step by the factor needed.
         shortening = jnp.where(too_long, jnp.minimum(length / radius - 1, 1e6), 1.0) * jnp.abs(curvature + damping)
-        raised = jnp.where(definite, jnp.fmax(damping + shortening, 1.5 * damping), jnp.fmax(4 * damping, -2 * curvature))
+        raised = jnp.where(
+            definite, jnp.fmax(damping + shortening, 1.5 * damping), jnp.fmax(4 * damping, -2 * curvature)
+        )
         return _Search(
             search.tries + 1,
             found,

@@ -26,12 +26,19 @@ class Survey:
         """Fixed pseudo-random points: uniform on bounded domains, and around the centre on the others."""
         space, rng = self.space, np.random.default_rng(count)
         shape = (count, space.size)
-        units = np.where(_unbounded(space), self.typical, 1)
-        around = self.centre + units * rng.choice(spreads, (count, 1)) * rng.standard_normal(shape)
+        units = np.where(space.unbounded, self.typical, 1)
+        spread = np.where(rng.random((count, 1)) < 0.5, rng.choice(spreads, (count, 1)), rng.choice(spreads, shape))
+        around = self.centre + units * spread * rng.standard_normal(shape)
         uniform = np.where(space.in_simplex, -rng.gumbel(size=shape), rng.logistic(size=shape))
         # A model that does all its changing in a corner of its interval needs starts in that corner too.
         cornered = (np.abs(self.centre) > 3) & ~space.in_simplex & (rng.random((count, 1)) < 0.75)
         return space.constrain(np.where(space.bounded & ~cornered, uniform, around))
+
+    def remote(self, points: np.ndarray) -> np.ndarray:
+        """Which entries lie far out on an unbounded domain, or far towards its one bound."""
+        space, centre = self.space, self.space.constrain(self.centre)
+        inward = np.minimum(points - space.low, space.high - points) < self.typical / 5
+        return ~space.bounded & ((np.abs(points - centre) > 4 * self.typical) | inward)
 
     def regions(self, count: int) -> np.ndarray:
         """Candidates of shape (count, CANDIDATES, size), in separate regions so that the starts differ."""
@@ -47,13 +54,9 @@ def _partition(points: np.ndarray, axes: np.ndarray, depth: int) -> np.ndarray:
     return np.concatenate([_partition(half, axes, depth + 1) for half in halves])
 
 
-def _unbounded(space: Space) -> np.ndarray:
-    return np.isinf(space.low) & np.isinf(space.high)
-
-
 def survey(space: Space, evaluate: Callable[[np.ndarray], np.ndarray]) -> Survey:
     """Scan one coordinate at a time over many orders of magnitude, for the point where no cell is starved."""
-    real = _unbounded(space)
+    real = space.unbounded
 
     def probs_at(places: np.ndarray) -> np.ndarray:
         return evaluate(space.constrain(places))
@@ -80,7 +83,9 @@ def survey(space: Space, evaluate: Callable[[np.ndarray], np.ndarray]) -> Survey
             break
 
     point = space.constrain(centre)
-    typical = np.minimum(space.high - space.low, np.where(space.bounded, 4, 1) * np.minimum(point - space.low, space.high - point))
+    typical = np.minimum(
+        space.high - space.low, np.where(space.bounded, 4, 1) * np.minimum(point - space.low, space.high - point)
+    )
     for entry in np.flatnonzero(real):
         felt = changes[entry] >= min(0.5, changes[entry].max() / 2)
         typical[entry] = abs(_LINEAR_MOVES[felt.argmax()]) if changes[entry].any() else 1

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 _SQRT_HALF_BITS = np.float64(math.sqrt(0.5)).view(np.int64)
 _ATANH_SERIES = [1 / (2 * j + 1) for j in range(1, 11)]
@@ -77,9 +78,13 @@ def power(x: Array, y: Array) -> Array:
     return jnp.where(x < 0, negative, size)
 
 
+@custom_vmap
 def stored(x: Array) -> Array:
     """x, computed once. XLA copies cheap operations into every loop that needs them, but never copies a division."""
-    return lax.div(x, lax.optimization_barrier(np.float64(1)))
+    return lax.div(x, lax.optimization_barrier(jnp.ones_like(x)))
+
+
+stored.def_vmap(lambda _, batched, x: (stored(x), batched[0]))  # a division by one shared scalar would be copied
 
 
 VECTORIZED: dict[str, Callable[..., Array]] = {"erf": erf, "erfc": erfc, "log": log, "log1p": log1p, "pow": power}

@@ -15,12 +15,19 @@ Summary = TypeVar("Summary")
 
 
 def over_resamples(
-    model: Model, resampler: Resampler, rows: np.ndarray, first: int, stop: int, digest: Callable[[Block, Array], Summary]
+    model: Model,
+    resampler: Resampler,
+    rows: np.ndarray,
+    first: int,
+    stop: int,
+    digest: Callable[[Block, Array], Summary],
 ) -> Iterator[tuple[Block, Summary]]:
     """Draw the resamples numbered first to stop of each row, and `digest` each block of counts on its own worker."""
     capacity = block_strips(model)
     blocks, count = plan_blocks(rows, first, stop, capacity, resampler.by_row)
-    return parallel_map(lambda block: (block, digest(block, resampler.draw(block, capacity))), blocks, count, "resampling")
+    return parallel_map(
+        lambda block: (block, digest(block, resampler.draw(block, capacity))), blocks, count, "resampling"
+    )
 
 
 def store(kept: np.ndarray, block: Block, readings: np.ndarray) -> None:

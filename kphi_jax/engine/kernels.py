@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from kphi_jax.core.divergences import Divergence
+from kphi_jax.core.influence import Local, local_derivatives
 from kphi_jax.core.lanes import LANES, joined, on_cpu, padded, power_of_two, take, tiled
 from kphi_jax.core.model import Model
 from kphi_jax.core.newton import Solution, newton
@@ -18,6 +19,7 @@ from kphi_jax.engine.parallel import parallel_map
 
 # Scalar form runs several times faster than vmap, but takes a millisecond for each operation to compile.
 _LIGHT_BUDGET, _HEAVY_BUDGET = 700, 6000
+HEAVY_ROWS = 4096
 
 RowFunction = Callable[[Manifold, Any, Any], Any]
 
@@ -40,14 +42,16 @@ def over_rows(model: Model, function: RowFunction, each: Any, common: Any = None
             return function(manifold, item, common)
 
         one.__name__ = function.__name__
-        return tiled(one, budget=_HEAVY_BUDGET if heavy else _LIGHT_BUDGET, plain_lanes=power_of_two(2**10 / cost, 2, 32))
+        return tiled(one, budget=_HEAVY_BUDGET if heavy else _LIGHT_BUDGET, plain_lanes=LANES if cost < 2**9 else 2)
 
     kernel = model.cached((function, heavy, cpu), build)
     rows = len(jax.tree.leaves(each)[0])
 
     def run(first: int) -> Any:
         count = min(capacity, rows - first)
-        return take(kernel(count, padded(take(each, slice(first, first + count)), capacity), None, common), slice(count))
+        return take(
+            kernel(count, padded(take(each, slice(first, first + count)), capacity), None, common), slice(count)
+        )
 
     firsts = range(0, rows, capacity)
     return joined(list(parallel_map(run, firsts, len(firsts), model.name)))
@@ -78,6 +82,15 @@ def _measure(manifold: Manifold, row: tuple[Array, Array], divergence: Divergenc
 def measure(model: Model, divergence: Divergence, counts: np.ndarray, probs: np.ndarray) -> tuple[Any, Any]:
     """The test statistic, and the scale on which to judge its rounding error."""
     return over_rows(model, _measure, (counts, probs), divergence)
+
+
+def _local(manifold: Manifold, row: tuple[Array, Array], divergence: Divergence) -> Local:
+    return local_derivatives(manifold, divergence, *row)
+
+
+def derivatives(model: Model, divergence: Divergence, counts: np.ndarray, points: np.ndarray) -> Any:
+    """A `Local` for each fit."""
+    return over_rows(model, _local, (counts, points), divergence, heavy=len(counts) >= HEAVY_ROWS)
 
 
 def _rank(manifold: Manifold, counts: Array, common: tuple[Divergence, Array]) -> Array:

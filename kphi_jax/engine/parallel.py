@@ -31,6 +31,7 @@ def _places() -> list[Any]:
     """A device for each worker thread. A device that the user has made the default is the only one used."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     devices = [chosen] if hasattr(chosen, "platform") else jax.local_devices(backend=chosen)
+    devices[0] = chosen  # naming the device that is the default anyway would compile everything again
     # A second thread keeps an accelerator busy while the first one handles its results.
     workers = max(cores(), len(devices)) if on_cpu() else 2 * len(devices)
     return list(itertools.islice(itertools.cycle(devices), workers))
@@ -77,11 +78,11 @@ def worker_pool() -> Iterator[tuple[Callable[..., Future], int]]:
 @contextmanager
 def progress(total: int, label: str) -> Iterator[Callable[[], None]]:
     """A function to call after each of `total` steps. The bar appears only if the work turns out to be long."""
-    began, done, bar = time.monotonic(), 0, None
+    began, done, bar = 0.0, 0, None
 
     def advance() -> None:
-        nonlocal done, bar
-        done += 1
+        nonlocal began, done, bar
+        began, done = began or time.monotonic(), done + 1  # the first step includes compilation
         if bar is not None:
             bar.update()
         elif time.monotonic() - began > PATIENCE and done < total:

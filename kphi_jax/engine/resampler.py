@@ -62,7 +62,9 @@ def plan_blocks(rows: np.ndarray, first: int, stop: int, capacity: int, by_row: 
 class Resampler:
     """Draws `n_resamples` samples from each row of probabilities. A resample depends on the key, its row and its number."""
 
-    def __init__(self, groups: Groups, probs: np.ndarray, totals: np.ndarray, key: np.ndarray, n_resamples: int) -> None:
+    def __init__(
+        self, groups: Groups, probs: np.ndarray, totals: np.ndarray, key: np.ndarray, n_resamples: int
+    ) -> None:
         self._groups, self._probs, self._totals, self._key = groups, probs, totals, key
         # Building an entry costs about as much as two draws save.
         worthwhile = n_resamples * probs.shape[1] // 2 if n_resamples >= _TABLES_FROM else 0

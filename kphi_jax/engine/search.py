@@ -12,7 +12,8 @@ from kphi_jax.engine import kernels
 from kphi_jax.engine.parallel import parallel_map
 
 _ENOUGH_AGREEMENT = 3
-_HEAVY_ROWS = 4096
+_GROSS_MISFIT = 0.05
+_CHEAP = 64
 
 
 class Found(NamedTuple):
@@ -30,14 +31,21 @@ def default_rounds(model: Model) -> tuple[int, ...]:
 
 
 def search(
-    model: Model, divergence: Divergence, counts: np.ndarray, given: np.ndarray, rounds: tuple[int, ...], heavy: bool = False
+    model: Model,
+    divergence: Divergence,
+    counts: np.ndarray,
+    given: np.ndarray,
+    rounds: tuple[int, ...],
+    heavy: bool = False,
 ) -> Found:
     """Fit each row from its `given` starts, of shape (rows, any, size), and from the rounds' numbers of our own."""
-    heavy = heavy or len(counts) >= _HEAVY_ROWS
+    heavy = heavy or len(counts) >= kernels.HEAVY_ROWS
     step = power_of_two(2**19 / kernels.hessian_cost(model) / max(rounds[0], 1), 1, 8192)
 
     def run(first: int) -> Found:
-        return _search_chunk(model, divergence, counts[first : first + step], given[first : first + step], rounds, heavy)
+        return _search_chunk(
+            model, divergence, counts[first : first + step], given[first : first + step], rounds, heavy
+        )
 
     firsts = range(0, len(counts), step)
     return joined(list(parallel_map(run, firsts, len(firsts), f"fitting {model.name}")))
@@ -67,14 +75,21 @@ def _search_chunk(
     first = np.concatenate([given, own_starts(everything, rounds[0])], axis=1) if rounds[0] else given
     found = _elect(attempt(everything, first), n)
     for later, number in enumerate(rounds[1:]):
-        best = found.best
-        agreed = found.n_best >= (_ENOUGH_AGREEMENT if later else found.n_starts)
-        perfect = np.abs(best.value) <= rounding(0.0, best.unit)
-        if (rows := np.flatnonzero(~(best.converged & (agreed | perfect)))).size:
+        if (rows := np.flatnonzero(_in_doubt(model, found, bool(later)))).size:
             improve(rows, own_starts(rows, number))
     if (rows := np.flatnonzero(~found.best.converged & np.isfinite(found.best.value))).size:
         improve(rows, kernels.rescued_starts(model, divergence, counts[rows], found.best.point[rows])[:, None])
     return found
+
+
+def _in_doubt(model: Model, found: Found, last_round: bool) -> np.ndarray:
+    """The rows that deserve more starts. Local minima thrive where a model fits badly."""
+    best = found.best
+    split, gross = found.n_best < found.n_starts, best.value > _GROSS_MISFIT * best.unit
+    doubt = split | gross | model.survey.remote(best.point).any(axis=1)
+    if last_round:
+        doubt = (found.n_best < _ENOUGH_AGREEMENT) | (gross & split) | (doubt & (kernels.hessian_cost(model) <= _CHEAP))
+    return ~best.converged | (doubt & (np.abs(best.value) > rounding(0.0, best.unit)))
 
 
 def _elect(tried: Any, n: np.ndarray, earlier: Found | None = None) -> Found:

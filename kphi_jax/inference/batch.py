@@ -84,7 +84,9 @@ class BatchResult(Result):
 
     def summary(self, title: str, facts: Mapping[str, Any], notes: tuple[str, ...]) -> Report:
         """How a batch prints: the spread of each column."""
-        numeric = {name: values[~np.isnan(values)] for name, values in self.columns().items() if values.dtype.kind == "f"}
+        numeric = {
+            name: values[~np.isnan(values)] for name, values in self.columns().items() if values.dtype.kind == "f"
+        }
         levels = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
         table: dict[str, list[Any]] = {"": list(numeric), "rows": [len(values) for values in numeric.values()]}
         for heading, level in levels.items():

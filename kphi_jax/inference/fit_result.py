@@ -65,7 +65,12 @@ class Fit(BatchResult):
 
     @property
     def params(self) -> dict[str, Any]:
-        return self.by_name(self.rows.points)
+        return self.by_name(self.estimates)
+
+    @cached_property
+    def estimates(self) -> np.ndarray:
+        """The parameters end to end, in shape (rows, parameters)."""
+        return self.model.space.values(self.rows.points)
 
     @property
     def probs(self) -> np.ndarray:
@@ -117,17 +122,18 @@ class Fit(BatchResult):
         manifold, counts = self.model.manifold, self.rows.counts
         ruled = ((counts == 0) & manifold.possible & manifold.groups.spread(self.totals > 0)).any(axis=1)
         return {
-            f"{divergence} used the {divergence.empty_rule} rule for an empty cell": ruled & bool(divergence.empty_rule),
+            f"{divergence} used the {divergence.empty_rule} rule for an empty cell": ruled
+            & bool(divergence.empty_rule),
             "there are observations in a cell that the model rules out": counts[:, ~manifold.possible].any(axis=1),
         }
 
     def by_name(self, flat: np.ndarray) -> dict[str, Any]:
         """From an array of shape (rows, parameters) to a dict like `params`."""
-        return {name: self.batch.shaped(values) for name, values in self.model.space.unflatten(flat).items()}
+        return {name: self.batch.shaped(values) for name, values in self.model.space.by_name(flat).items()}
 
     def columns(self) -> dict[str, np.ndarray]:
         rows = self.rows
-        named = dict(zip(self.model.space.labels, rows.points.T, strict=True))
+        named = dict(zip(self.model.space.labels, self.estimates.T, strict=True))
         statuses = np.array([status.name for status in Status])[rows.status]
         return named | {"status": statuses, "on_boundary": rows.on_boundary}
 
@@ -137,14 +143,24 @@ class Fit(BatchResult):
     def report(self) -> Report:
         rows, title = self.rows, f"Fit of {self.model.name} by {self.divergence}"
         if not self.batch.single:
-            facts = {"cells": ", ".join(self.cells[:20]), "converged": rows.converged.sum(), "on the boundary": rows.on_boundary.sum()}
+            facts = {
+                "cells": ", ".join(self.cells[:20]),
+                "converged": rows.converged.sum(),
+                "on the boundary": rows.on_boundary.sum(),
+            }
             return self.summary(title, facts, self.notes)
         labels = self.model.space.labels
-        pinned = [label for label, held in zip(labels, rows.at_limit[0], strict=True) if held]
+        pinned = [
+            label for label, held in zip(labels, self.model.space.affected(rows.at_limit[0]), strict=True) if held
+        ]
         facts = {
             "observations": self.n,
             "degrees of freedom": self.df,
-            "convergence": f"converged ({self.n_best} of {self.n_starts} starts)" if self.converged else self.status.message,
+            "convergence": f"converged ({self.n_best} of {self.n_starts} starts)"
+            if self.converged
+            else self.status.message,
             "boundary": ", ".join(pinned) or "no",
         }
-        return Report(title, facts, [{"parameter": labels, "estimate": rows.points[0]}, self.cell_table()], self.notes)
+        return Report(
+            title, facts, [{"parameter": labels, "estimate": self.estimates[0]}, self.cell_table()], self.notes
+        )

@@ -16,10 +16,16 @@ from kphi_jax.engine.search import default_rounds, search
 from kphi_jax.inference.batch import Batch, warn_once
 from kphi_jax.inference.counts import check_model, read_counts
 from kphi_jax.inference.fit_result import Fit, FitRows
+from kphi_jax.inference.identification import escaping
 
 
 def fit(
-    model: Model, counts: Any, divergence: Divergence, *, start: Mapping[str, Any] | None = None, n_starts: int | None = None
+    model: Model,
+    counts: Any,
+    divergence: Divergence,
+    *,
+    start: Mapping[str, Any] | None = None,
+    n_starts: int | None = None,
 ) -> Fit:
     """Fit a model to counts of shape (..., m) by minimising a divergence over the closed domain.
 
@@ -38,7 +44,12 @@ def fit(
 
 
 def fit_rows(
-    model: Model, counts: np.ndarray, divergence: Divergence, batch: Batch, start: Any = None, n_starts: int | None = None
+    model: Model,
+    counts: np.ndarray,
+    divergence: Divergence,
+    batch: Batch,
+    start: Any = None,
+    n_starts: int | None = None,
 ) -> FitRows:
     """Fit checked counts, or probabilities. A row that fails has a status and NaN."""
     observed = counts.any(axis=1)
@@ -60,8 +71,10 @@ def fit_rows(
     if batch.single and status[0] == Status.INVALID_MODEL:
         check_values(model.name, model.space, model.manifold.groups, model.cells, best.point, best.probs)
     failed = status != Status.CONVERGED
-    points, probs = (np.where(failed[:, None], np.nan, values) for values in (best.point, best.probs))
-    at_limit = (model.space.on_bound(points) | best.escaping) & ~failed[:, None]
+    points, probs = (
+        np.where(failed[:, None], np.nan, values) for values in (model.in_canonical_order(best.point), best.probs)
+    )
+    at_limit = model.space.on_bound(points) | escaping(model, divergence, counts, points)
     return FitRows(counts, points, probs, status, at_limit, tried * observed, agreed * ~failed, rugged)
 
 

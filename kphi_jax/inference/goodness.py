@@ -40,7 +40,13 @@ class GofResult(BatchResult):
 
 
 def gof(
-    fit: Fit, statistic: Divergence | None = None, *, method: str = "bootstrap", n_resamples: int = 9999, keep_null: bool | None = None, rng: Any = None
+    fit: Fit,
+    statistic: Divergence | None = None,
+    *,
+    method: str = "bootstrap",
+    n_resamples: int = 9999,
+    keep_null: bool | None = None,
+    rng: Any = None,
 ) -> GofResult:
     chosen = fit.divergence if statistic is None else check_divergence("statistic", statistic)
     n_resamples, seed, batch = whole_number("n_resamples", n_resamples, 1, MAX_RESAMPLES), seed_from(rng), fit.batch
@@ -54,4 +60,17 @@ def gof(
     shaped = batch.shaped
     null = None if tally.null is None else shaped(tally.null[..., 0])
     error = np.sqrt(pvalue * (1 - pvalue) / n_resamples)
-    return GofResult(fit, batch, chosen, method, shaped(observed.values[:, 0]), shaped(pvalue), shaped(error), n_resamples, shaped(tally.n_failed), null, seed, notes)
+    return GofResult(
+        fit,
+        batch,
+        chosen,
+        method,
+        shaped(observed.values[:, 0]),
+        shaped(pvalue),
+        shaped(error),
+        n_resamples,
+        shaped(tally.n_failed),
+        null,
+        seed,
+        notes,
+    )

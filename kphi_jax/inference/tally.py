@@ -42,13 +42,25 @@ class Tally(NamedTuple):
 
 
 def bootstrap_tally(
-    fit: Fit, statistics: tuple[Divergence, ...], observed: Observed, rows: np.ndarray, n_resamples: int, seed: int, keep: bool
+    fit: Fit,
+    statistics: tuple[Divergence, ...],
+    observed: Observed,
+    rows: np.ndarray,
+    n_resamples: int,
+    seed: int,
+    keep: bool,
 ) -> Tally:
     """The parametric bootstrap of the chosen rows."""
     model, shape = fit.model, observed.values.shape
-    resampler = Resampler(model.manifold.groups, fit.rows.probs, fit.totals, key_for(seed, Purpose.RESAMPLE), n_resamples)
-    refitter = Refitter(model, fit.divergence, statistics, Centres(fit.rows.points, fit.totals, fit.rows.rugged), n_resamples)
-    tally = Tally(np.zeros(shape, int), np.zeros(shape[0], int), np.empty((shape[0], n_resamples, shape[1])) if keep else None)
+    resampler = Resampler(
+        model.manifold.groups, fit.rows.probs, fit.totals, key_for(seed, Purpose.RESAMPLE), n_resamples
+    )
+    refitter = Refitter(
+        model, fit.divergence, statistics, Centres(fit.rows.points, fit.totals, fit.rows.rugged), n_resamples
+    )
+    tally = Tally(
+        np.zeros(shape, int), np.zeros(shape[0], int), np.empty((shape[0], n_resamples, shape[1])) if keep else None
+    )
     if tally.null is not None:
         tally.null[np.setdiff1d(np.arange(shape[0]), rows)] = np.nan
 

@@ -46,7 +46,11 @@ def _hardy_weinberg(alleles: int) -> Model:
     def start(counts: Any) -> dict[str, Any]:
         return {"p": counts @ copies / (2 * counts.sum())}
 
-    @model(cells=[names[i] + joiner + names[j] for i, j in zip(first, second, strict=True)], start=start, p=Simplex(alleles))
+    @model(
+        cells=[names[i] + joiner + names[j] for i, j in zip(first, second, strict=True)],
+        start=start,
+        p=Simplex(alleles),
+    )
     def hardy_weinberg(p: Array) -> Array:
         return p[first] * p[second] * np.where(first == second, 1.0, 2.0)
 

@@ -55,7 +55,10 @@ class Report:
             return "<tr>" + element(tag, row[0]) + "".join(element(tag, one, "right") for one in row[1:]) + "</tr>"
 
         facts = "".join(f"<tr>{element('th', name)}{element('td', value)}</tr>" for name, value in self.facts.items())
-        tables = [facts, *(line("th", head) + "".join(line("td", row) for row in body) for head, *body in self._grids())]
+        tables = [
+            facts,
+            *(line("th", head) + "".join(line("td", row) for row in body) for head, *body in self._grids()),
+        ]
         parts = [element("h4", self.title), *(f"<table>{table}</table>" for table in tables if table)]
         # Notebooks would otherwise typeset what stands between two dollar signs in a label.
         opening = '<div class="tex2jax_ignore mathjax_ignore">'

@@ -42,7 +42,7 @@ def evaluate(roots: Sequence[Scalar], given: dict[Node, Any], lanes: int) -> lis
             if node.primitive.name in ("select_n", "clamp") and any(operand.shape for operand in operands):
                 operands = [widen(operand) for operand in operands]
             value = node.primitive.bind(*operands, **node.params)
-        values[node] = stored(value) if node in shared and value.shape else value
+        values[node] = stored.fun(value) if node in shared and value.shape else value
     return [widen(read(root)) for root in roots]
 
 

@@ -85,7 +85,9 @@ class Graph:
         match name:
             case "select_n" if constant:
                 return operands[1 + int(first)]
-            case "select_n" if all(one is last or (not isinstance(last, Node) and _is(one, last)) for one in operands[1:]):
+            case "select_n" if all(
+                one is last or (not isinstance(last, Node) and _is(one, last)) for one in operands[1:]
+            ):
                 return last
             case "convert_element_type" if constant or first.dtype == dtype:
                 return first.astype(dtype) if constant else first

@@ -51,7 +51,9 @@ MOVES: dict[str, Callable[..., Any]] = {
     "dynamic_slice": lambda x, *starts, slice_sizes: x[_window(x, starts, slice_sizes)],
     "dynamic_update_slice": _update,
     "pad": _pad,
-    "reshape": lambda x, *, new_sizes, dimensions, **_: (x.transpose(dimensions) if dimensions else x).reshape(new_sizes),
+    "reshape": lambda x, *, new_sizes, dimensions, **_: (x.transpose(dimensions) if dimensions else x).reshape(
+        new_sizes
+    ),
     "rev": lambda x, *, dimensions: np.flip(x, dimensions),
     "slice": lambda x, *, start_indices, limit_indices, strides: x[
         (*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)

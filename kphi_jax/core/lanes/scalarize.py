@@ -11,7 +11,7 @@ from jax.extend.core import Literal
 from kphi_jax.core.lanes import moves
 from kphi_jax.core.lanes.graph import Graph, Node, NotScalarizable, Scalar, ancestors
 
-_ELEMENTWISE = {
+ELEMENTWISE = {
     "abs", "add", "and", "atan2", "ceil", "clamp", "convert_element_type", "cos", "cosh", "digamma", "div", "eq",
     "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "lgamma",
     "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem", "rsqrt",
@@ -23,7 +23,7 @@ _REDUCTIONS = {
 }  # fmt: skip
 _RUNNING = {"cumsum": lax.add_p, "cumprod": lax.mul_p, "cummax": lax.max_p, "cummin": lax.min_p}
 _SCATTERS = {"scatter": None, "scatter-add": lax.add_p, "scatter_add": lax.add_p}
-_CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _MAX_ARRAY = 8192
 _MAX_UNROLLED = 64
 
@@ -71,8 +71,8 @@ class Scalarizer:
 
     def _equation(self, eqn: Any, operands: list[np.ndarray]) -> Any:
         name, params = eqn.primitive.name, eqn.params
-        if name in _CALLS:
-            return self.call(params[_CALLS[name]], operands)
+        if name in CALLS:
+            return self.call(params[CALLS[name]], operands)
         if name == "while":
             return self._while(params, operands)
         if name in moves.MOVES:
@@ -80,7 +80,7 @@ class Scalarizer:
         if eqn.primitive.multiple_results:
             raise NotScalarizable(name)
         shape, dtype = eqn.outvars[0].aval.shape, eqn.outvars[0].aval.dtype
-        if name in _ELEMENTWISE:
+        if name in ELEMENTWISE:
             return self._map(eqn.primitive, dtype, operands, params)
         if name == "add_any":
             return self._map(lax.add_p, dtype, operands, {})

@@ -12,9 +12,16 @@ from jax.extend.core import jaxpr_as_fun
 from kphi_jax.core.lanes.emit import evaluate
 from kphi_jax.core.lanes.graph import Graph, NotScalarizable
 from kphi_jax.core.lanes.scalarize import Scalarizer, boxed
+from kphi_jax.core.lanes.trailing import on_leading_axis
 
 STRIP = 128  # problems in a row that share their second argument
 LANES = 64  # LLVM unrolls a shorter loop instead of vectorising it
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,  # runs as fast here, and compiles sooner
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the engine's own threads already fill the cores
+}
 
 Problem = Callable[[Any, Any, Any], Any]
 
@@ -42,7 +49,9 @@ def tiled(function: Problem, *, budget: int = 0, plain_lanes: int | None = None)
         try:
             run, lanes, arithmetic = _in_scalar_form(closed, axes, budget), LANES, True
         except NotScalarizable:
-            run, lanes, arithmetic = jax.vmap(jaxpr_as_fun(closed), axes), plain_lanes or LANES, plain_lanes is None
+            lanes, arithmetic = plain_lanes or LANES, plain_lanes is None
+            trailing = cpu and lanes == LANES and not arithmetic
+            run = on_leading_axis(closed, axes) if trailing else jax.vmap(jaxpr_as_fun(closed), axes)
 
         def tile(*arguments: Any) -> Any:
             return jax.tree.unflatten(jax.tree.structure(shapes), run(*jax.tree.leaves(arguments)))
@@ -53,9 +62,7 @@ def tiled(function: Problem, *, budget: int = 0, plain_lanes: int | None = None)
         return (_as_one_routine(sweep) if arithmetic else sweep)(count, each, by_strip, common)
 
     kernel.__name__ = function.__name__
-    options = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
-    import os; options.update(eval(os.environ.get("OPT","{}")))
-    return jax.jit(kernel, compiler_options=options if cpu else None)
+    return jax.jit(kernel, compiler_options=_CPU_OPTIONS if cpu else None)
 
 
 def _sweeping(tile: Problem, shapes: Any, capacity: int, lanes: int) -> Callable[..., Any]:

@@ -1,0 +1,135 @@
+"""Runs a jaxpr on a tile of problems with the lanes as every array's last axis.
+
+`jax.vmap` puts them first, which leaves a model's own short axes as the ones that the CPU would have to vectorise.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Literal
+
+from kphi_jax.core.lanes.scalarize import CALLS, ELEMENTWISE
+
+
+class Lanes(NamedTuple):
+    """A value that differs between problems. Any other value is shared by all."""
+
+    array: Array
+
+
+def _wide(value: Any, lanes: int) -> Array:
+    if isinstance(value, Lanes):
+        return value.array
+    return lax.broadcast_in_dim(value, (*jnp.shape(value), lanes), range(jnp.ndim(value)))
+
+
+def run_trailing(closed: Any, arguments: Sequence[Any], lanes: int) -> list[Any]:
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for eqn in jaxpr.eqns:
+        results = _equation(eqn, [read(atom) for atom in eqn.invars], lanes)
+        values.update(zip(eqn.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def on_leading_axis(closed: Any, axes: Sequence[int | None]) -> Any:
+    """The same function as `jax.vmap` of the jaxpr."""
+
+    def run(*arguments: Array) -> list[Array]:
+        lanes = len(arguments[0])
+        moved = [
+            one if axis is None else Lanes(jnp.moveaxis(one, 0, -1)) for one, axis in zip(arguments, axes, strict=True)
+        ]
+        return [jnp.moveaxis(_wide(result, lanes), -1, 0) for result in run_trailing(closed, moved, lanes)]
+
+    return run
+
+
+def _equation(eqn: Any, operands: list[Any], lanes: int) -> list[Any]:
+    name, params = eqn.primitive.name, eqn.params
+    varying = [isinstance(operand, Lanes) for operand in operands]
+    if name in CALLS:
+        return run_trailing(params[CALLS[name]], operands, lanes)
+
+    def bind(*arrays: Any) -> list[Any]:
+        results = eqn.primitive.bind(*arrays, **eqn.primitive.get_bind_params(params))
+        return results if eqn.primitive.multiple_results else [results]
+
+    if not any(varying):
+        return bind(*operands)
+    if name == "while":
+        return _while(params, operands, lanes)
+    arrays = [operand.array if isinstance(operand, Lanes) else operand for operand in operands]
+    shape = (*eqn.outvars[0].aval.shape, lanes) if eqn.outvars else ()
+    match name:  # the primitives whose rule under vmap would move the lanes to the front
+        case "broadcast_in_dim":
+            return [Lanes(lax.broadcast_in_dim(arrays[0], shape, (*params["broadcast_dimensions"], len(shape) - 1)))]
+        case "squeeze" | "reshape" if name == "squeeze" or params["dimensions"] is None:
+            return [Lanes(arrays[0].reshape(shape))]
+        case "transpose":
+            return [Lanes(arrays[0].transpose(*params["permutation"], len(shape) - 1))]
+        case "concatenate" | "stack":
+            join, axis = (jnp.stack, params["axis"]) if name == "stack" else (jnp.concatenate, params["dimension"])
+            return [Lanes(join([_wide(operand, lanes) for operand in operands], axis))]
+        case "dynamic_slice" if not any(varying[1:]):
+            starts = [*arrays[1:], jnp.zeros_like(arrays[1])]
+            return [Lanes(lax.dynamic_slice(arrays[0], starts, shape, allow_negative_indices=False))]
+        case _ if name in ELEMENTWISE or name == "add_any":
+            wide = [_wide(operand, lanes) for operand in operands]
+            return [Lanes(*bind(*(jnp.broadcast_to(one, shape) for one in wide)))]
+    return list(map(Lanes, jax.vmap(bind, [-1 if one else None for one in varying], -1)(*arrays)))
+
+
+def _while(params: dict, operands: list[Any], lanes: int) -> list[Any]:
+    tested, split = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    state = operands[split:]
+
+    def goes_on(state: list[Any]) -> Any:
+        return run_trailing(params["cond_jaxpr"], [*operands[:tested], *state], lanes)[0]
+
+    def advance(state: list[Any]) -> list[Any]:
+        return run_trailing(params["body_jaxpr"], [*operands[tested:split], *state], lanes)
+
+    def widened(state: list[Any], varying: list[bool]) -> list[Any]:
+        return [Lanes(_wide(one, lanes)) if varies else one for one, varies in zip(state, varying, strict=True)]
+
+    varying = _varying_carries(params, [isinstance(one, Lanes) for one in operands])
+    state = widened(state, varying)
+    if not isinstance(running := goes_on(state), Lanes):  # a counter decides, so no lane has to wait
+        return lax.while_loop(goes_on, lambda state: widened(advance(state), varying), state)
+
+    def body(carry: tuple[Array, list[Lanes]]) -> tuple[Array, list[Lanes]]:
+        running, state = carry
+        after = [
+            Lanes(jnp.where(running, _wide(new, lanes), old.array))
+            for new, old in zip(advance(state), state, strict=True)
+        ]
+        return goes_on(after).array, after
+
+    return lax.while_loop(lambda carry: carry[0].any(), body, (running.array, widened(state, [True] * len(state))))[1]
+
+
+def _varying_carries(params: dict, varying: list[bool]) -> list[bool]:
+    """Which of a loop's carries come to depend on a value that differs between problems."""
+    body, split = params["body_jaxpr"].jaxpr, params["cond_nconsts"] + params["body_nconsts"]
+    carries = varying[split:]
+    while True:
+        flags = [*varying[params["cond_nconsts"] : split], *carries]
+        reached = {variable for variable, varies in zip(body.invars, flags, strict=True) if varies}
+        for eqn in body.eqns:
+            if any(not isinstance(atom, Literal) and atom in reached for atom in eqn.invars):
+                reached.update(eqn.outvars)
+        after = [
+            was or (not isinstance(out, Literal) and out in reached)
+            for was, out in zip(carries, body.outvars, strict=True)
+        ]
+        if after == carries:
+            return carries
+        carries = after

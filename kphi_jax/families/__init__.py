@@ -1,0 +1,1 @@
+"""Distributions, and the special functions that JAX cannot differentiate."""
