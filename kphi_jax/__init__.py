@@ -9,8 +9,10 @@ from kphi_jax.inference.batch import KPhiWarning
 from kphi_jax.inference.fit_result import Fit
 from kphi_jax.inference.fitting import fit
 from kphi_jax.inference.goodness import GofResult, gof
+from kphi_jax.inference.misfit import lack_of_fit, project
 
 __all__ = [
     "ML", "CressieRead", "Fit", "GofResult", "Interval", "KPhi", "KPhiWarning", "Model", "Ordered", "Positive", "Real", "Simplex",
-    "Status", "core", "families", "fit", "gof", "model", "models",
+    "Status", "core", "families", "fit", "gof", "lack_of_fit", "project",
+    "model", "models",
 ]  # fmt: skip

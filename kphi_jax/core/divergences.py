@@ -49,6 +49,11 @@ class Divergence:
         """Whether the estimate responds without bound to the first observation in an empty cell."""
         raise NotImplementedError
 
+    @property
+    def efficient(self) -> bool:
+        """Whether it agrees with maximum likelihood to second order around a perfect fit."""
+        return isinstance(self, CressieRead) or self._form[0] == "log"
+
     def terms(self, q: Array, p: Array) -> Array:
         """d(q, p) for each cell, without `penalties`. Its derivatives stay finite where q or p is 0."""
         raise NotImplementedError

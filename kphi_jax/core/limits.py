@@ -30,3 +30,15 @@ def real_number(name: str, value: object) -> float:
 def check_storable(what: str, values: int, remedy: str) -> None:
     if values > MAX_STORED_VALUES:
         raise ValueError(f"{what} would hold {values:,} values, and the limit is {MAX_STORED_VALUES:,}: {remedy}")
+
+
+def probability(name: str, value: object) -> float:
+    """A level such as alpha, strictly between 0 and 1."""
+    if not 0 < (number := real_number(name, value)) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value!r}")
+    return number
+
+
+def one_of(name: str, value: object, options: tuple[str, ...]) -> None:
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")

@@ -3,9 +3,9 @@
 import math
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -73,10 +73,19 @@ class BatchResult(Result):
     """A result with values for each data set."""
 
     batch: Batch
+    tabulated: ClassVar[tuple[str, ...]]  # the attributes that hold one number for each data set
 
     def columns(self) -> dict[str, np.ndarray]:
         """The scalar results, with an entry for each row."""
-        raise NotImplementedError
+        return {name: self.batch.rows(getattr(self, name)) for name in self.tabulated}
+
+    def brief(
+        self, title: str, facts: Mapping[str, Any], notes: tuple[str, ...], tables: Sequence[Table] = ()
+    ) -> Report:
+        """The columns as further facts for one data set, and as a summary for a batch."""
+        if not self.batch.single:
+            return self.summary(title, facts, notes)
+        return Report(title, {**facts, **{name: values[0] for name, values in self.columns().items()}}, tables, notes)
 
     def to_frame(self) -> Any:
         """A pandas DataFrame with a row for each data set."""

@@ -9,6 +9,7 @@ import numpy as np
 from kphi_jax.core.limits import MAX_OBSERVATIONS
 from kphi_jax.core.model import Model, label_text
 from kphi_jax.inference.batch import Batch
+from kphi_jax.report.tables import listed
 
 
 def check_model(given: object) -> Model:
@@ -54,7 +55,7 @@ def read_cells(model: Model, given: Any, what: str) -> tuple[np.ndarray, Batch]:
     if values.shape[-1:] != (m,):
         found = f"there are {len(values)} {what}" if values.ndim == 1 else f"{what} has shape {values.shape}"
         hint = "; flatten a table with .ravel()" if values.size == m else ""
-        raise ValueError(f"the model {model.name} has {m} cells ({_listed(model.cells)}), but {found}{hint}")
+        raise ValueError(f"the model {model.name} has {m} cells ({listed(model.cells)}), but {found}{hint}")
     batch = Batch(values.shape[:-1], index)
     if not batch.size:
         raise ValueError(f"there are no observations: {what} has shape {values.shape}")
@@ -86,17 +87,13 @@ def _aligned(values: np.ndarray, labels: Iterable[Any], cells: Sequence[str]) ->
     places: dict[str, int] = {}
     for label in map(label_text, labels):
         if label not in position:
-            raise ValueError(f"the label {label!r} is unknown: the model's cells are {_listed(cells)}")
+            raise ValueError(f"the label {label!r} is unknown: the model's cells are {listed(cells)}")
         if label in places:
             raise ValueError(f"the label {label!r} is repeated")
         places[label] = position[label]
     aligned = np.zeros((*values.shape[:-1], len(cells)), values.dtype)
     aligned[..., list(places.values())] = values
     return aligned
-
-
-def _listed(cells: Sequence[str]) -> str:
-    return ", ".join(cells if len(cells) <= 12 else [*cells[:10], "...", cells[-1]])
 
 
 def _first(model: Model, batch: Batch, values: np.ndarray, wrong: np.ndarray) -> str:

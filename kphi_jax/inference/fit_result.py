@@ -1,16 +1,25 @@
 """The result of `fit`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from kphi_jax.core.divergences import Divergence
+from kphi_jax.core.lanes import joined, power_of_two, take
+from kphi_jax.core.limits import check_storable
 from kphi_jax.core.model import Model
 from kphi_jax.core.status import Status
+from kphi_jax.engine import kernels
+from kphi_jax.engine.parallel import parallel_map
 from kphi_jax.inference.batch import Batch, BatchResult
-from kphi_jax.report.tables import Report
+from kphi_jax.inference.covariance import UNIDENTIFIED, Verdict, covariance_of, standard_errors
+from kphi_jax.inference.linear import Linear
+from kphi_jax.inference.residuals import log_likelihood, residuals_of
+from kphi_jax.report.tables import Report, listed
 
 
 class FitRows(NamedTuple):
@@ -47,9 +56,13 @@ class Fit(BatchResult):
     rows: FitRows
 
     exported = (
-        "divergence", "cells", "counts", "params", "probs", "expected", "df", "status", "converged", "on_boundary",
-        "n_starts", "n_best", "notes",
+        "divergence", "cells", "counts", "params", "se", "probs", "expected", "df", "loglik", "aic", "bic", "status",
+        "converged", "on_boundary", "cov_valid", "n_starts", "n_best", "notes",
     )  # fmt: skip
+    population: ClassVar[bool] = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # without what is cached
 
     @property
     def cells(self) -> tuple[str, ...]:
@@ -115,8 +128,102 @@ class Fit(BatchResult):
         return self.batch.shaped(self.rows.n_best)
 
     @property
+    def value(self) -> Any:
+        """The divergence of the frequencies from the fitted probabilities."""
+        return self.batch.shaped(self.divergence_values(self.divergence))
+
+    def divergence_values(self, divergence: Divergence) -> np.ndarray:
+        """For each row, a divergence of the frequencies from the fit, with groups weighted by their sizes."""
+        statistic, _ = kernels.measure(self.model, divergence, self.rows.counts, np.nan_to_num(self.rows.probs))
+        n = np.where(self.rows.converged, self.totals.sum(axis=1), np.nan)
+        return np.maximum(statistic, 0) / (divergence.statistic_factor * n)
+
+    @property
+    def loglik(self) -> Any:
+        """Σ N log p at this estimate, without the multinomial coefficient. Only an ML fit maximises it."""
+        return self.batch.shaped(log_likelihood(self.rows.counts, self.rows.probs))
+
+    @property
+    def aic(self) -> Any:
+        return 2 * self.model.space.dimension - 2 * self.loglik
+
+    @property
+    def bic(self) -> Any:
+        return self.model.space.dimension * np.log(np.maximum(self.n, 1)) - 2 * self.loglik
+
+    def residuals(self, kind: str = "pearson") -> np.ndarray:
+        """Of the kind "pearson", "deviance" or "standardised". The last has variance 1 if the model is true."""
+        return self.batch.shaped(self.in_chunks(lambda linear, _: residuals_of(linear, kind)))
+
+    @cached_property
+    def linear(self) -> Linear:
+        """The derivatives of all rows at once. `in_chunks` needs less memory."""
+        return self.linear_of(slice(None))
+
+    def linear_of(self, part: slice | np.ndarray) -> Linear:
+        rows = take(self.rows, part)
+        return Linear(self.model, self.divergence, rows.counts, rows.points, rows.probs, rows.at_limit, self.population)
+
+    def in_chunks(self, function: Callable[[Linear, slice], Any]) -> Any:
+        """A function of the derivatives, applied to a few rows at a time, with the arrays that it returns joined."""
+        m = len(self.cells)
+        step = power_of_two(2**19 / (m * max(m, self.model.space.size)), 1, 2**15)
+        if self.batch.size <= step:
+            return function(self.linear, slice(None))
+        parts = [slice(first, first + step) for first in range(0, self.batch.size, step)]
+        return joined(
+            list(parallel_map(lambda part: function(self.linear_of(part), part), parts, len(parts), "derivatives"))
+        )
+
+    @property
+    def influence(self) -> np.ndarray:
+        """G of Theorem 1, of shape (parameters, m): the derivative of the estimate in the frequencies."""
+        influence = self.in_chunks(
+            lambda one, _: np.where((one.pinned | one.unidentified)[..., None], np.nan, one.influence)
+        )
+        return self.batch.shaped(influence)
+
+    def cov(self, kind: str = "sandwich", *, of: str = "params", joint: bool = False) -> np.ndarray:
+        """The covariance of the parameters, flattened in the order declared, or with `of="probs"` of the fitted cells.
+
+        "sandwich" holds whether or not the model is true. "model" assumes that it is, and so does "observed", the
+        inverse observed information of an ML fit. With `joint`, the m frequencies come first.
+        """
+        side = (len(self.model.space.labels) if of == "params" else len(self.cells)) + joint * len(self.cells)
+        check_storable("the covariance", self.batch.size * side**2, "fit fewer rows at a time")
+        return self.batch.shaped(self.in_chunks(lambda linear, _: covariance_of(linear, kind, of, joint)))
+
+    @cached_property
+    def _errors(self) -> tuple[np.ndarray, Verdict]:
+        return self.in_chunks(lambda linear, _: standard_errors(linear))
+
+    @property
+    def se(self) -> dict[str, Any]:
+        """Sandwich standard errors. `notes` gives the reason for a NaN."""
+        return self.by_name(self._errors[0])
+
+    @property
+    def cov_valid(self) -> Any:
+        """Whether Theorem 1 covers the whole covariance, with no caveat."""
+        return self.batch.shaped(self.rows.converged & ~np.any(list(self._errors[1].reasons.values()), axis=0))
+
+    @property
+    def identified(self) -> dict[str, Any]:
+        """The rank check: False for each parameter that can change without changing the fit."""
+        return self.by_name(~self._errors[1].unidentified)
+
+    @property
+    def unidentified(self) -> tuple[str, ...]:
+        """The names of the parameters that fail the rank check, in any row."""
+        return tuple(compress(self.model.space.labels, self._errors[1].unidentified.any(axis=0)))
+
+    @property
     def notes(self) -> tuple[str, ...]:
-        return self.batch.notes(self.rows.failures() | self.empty_cell_notes(self.divergence))
+        reasons = {
+            reason + (f" ({', '.join(self.unidentified)})" if reason == UNIDENTIFIED else ""): rows
+            for reason, rows in self._errors[1].reasons.items()
+        }
+        return self.batch.notes(self.rows.failures() | self.empty_cell_notes(self.divergence) | reasons)
 
     def empty_cell_notes(self, divergence: Divergence) -> dict[str, np.ndarray]:
         manifold, counts = self.model.manifold, self.rows.counts
@@ -132,35 +239,50 @@ class Fit(BatchResult):
         return {name: self.batch.shaped(values) for name, values in self.model.space.by_name(flat).items()}
 
     def columns(self) -> dict[str, np.ndarray]:
-        rows = self.rows
-        named = dict(zip(self.model.space.labels, self.estimates.T, strict=True))
-        statuses = np.array([status.name for status in Status])[rows.status]
-        return named | {"status": statuses, "on_boundary": rows.on_boundary}
+        labels, rows = self.model.space.labels, self.rows
+        facts = {
+            name: self.batch.rows(getattr(self, name)) for name in ("n", "df", "loglik", "on_boundary", "cov_valid")
+        }
+        facts["status"] = np.array([status.name for status in Status])[rows.status]
+        errors = {f"se({label})": values for label, values in zip(labels, self._errors[0].T, strict=True)}
+        # A parameter may be called n or df, and then it keeps its name.
+        facts = {name + "_" * (name in labels): values for name, values in facts.items()}
+        return dict(zip(labels, self.estimates.T, strict=True)) | errors | facts
 
     def cell_table(self) -> dict[str, Any]:
-        return {"cell": self.cells, "observed": self.counts, "expected": self.expected}
+        return {"cell": self.cells, "observed": self.counts, "expected": self.expected, "residual": self.residuals()}
+
+    def verdicts(self) -> dict[str, Any]:
+        """Convergence, boundary and covariance are three separate facts."""
+        if not self.batch.single:
+            counted = {
+                "converged": self.converged,
+                "on the boundary": self.on_boundary,
+                "covariance valid": self.cov_valid,
+            }
+            return {name: f"{flags.sum():,} of {flags.size:,}" for name, flags in counted.items()}
+        pinned = ", ".join(compress(self.model.space.labels, self.model.space.affected(self.rows.at_limit[0])))
+        agreement = f" ({self.n_best} of {self.n_starts} starts reached this minimum)" * bool(self.model.space.size)
+        return {
+            "convergence": self.status.message + agreement * bool(self.converged),
+            "boundary": f"yes: {pinned}" if pinned else "no",
+            "covariance": "valid" if self.cov_valid else "see the notes",
+        }
 
     def report(self) -> Report:
-        rows, title = self.rows, f"Fit of {self.model.name} by {self.divergence}"
+        title = f"Fit of {self.model.name} by {self.divergence}"
         if not self.batch.single:
-            facts = {
-                "cells": ", ".join(self.cells[:20]),
-                "converged": rows.converged.sum(),
-                "on the boundary": rows.on_boundary.sum(),
-            }
-            return self.summary(title, facts, self.notes)
-        labels = self.model.space.labels
-        pinned = [
-            label for label, held in zip(labels, self.model.space.affected(rows.at_limit[0]), strict=True) if held
-        ]
-        facts = {
-            "observations": self.n,
-            "degrees of freedom": self.df,
-            "convergence": f"converged ({self.n_best} of {self.n_starts} starts)"
-            if self.converged
-            else self.status.message,
-            "boundary": ", ".join(pinned) or "no",
+            return self.summary(title, {"cells": listed(self.cells)} | self.verdicts(), self.notes)
+        facts = {"observations": self.n, "degrees of freedom": self.df, "log-likelihood": self.loglik}
+        estimates = {
+            "parameter": self.model.space.labels,
+            "estimate": self.estimates[0],
+            "std. error": self._errors[0][0],
         }
-        return Report(
-            title, facts, [{"parameter": labels, "estimate": self.estimates[0]}, self.cell_table()], self.notes
-        )
+        return Report(title, facts | self.verdicts(), [estimates, self.cell_table()], self.notes)
+
+
+def check_fit(given: object, name: str = "fit") -> Fit:
+    if not isinstance(given, Fit) or given.population:
+        raise TypeError(f"{name} must be the result of kp.fit, not a {type(given).__name__}")
+    return given

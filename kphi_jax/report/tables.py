@@ -18,6 +18,10 @@ def shown(value: Any) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
 
 
+def listed(labels: Sequence[str]) -> str:
+    return ", ".join(labels if len(labels) <= 12 else [*labels[:10], "...", labels[-1]])
+
+
 def _grid(table: Table) -> list[list[str]]:
     length = len(next(iter(table.values())))
     kept = range(length) if length <= MAX_ROWS else [*range(MAX_ROWS // 2), None, *range(length - 5, length)]

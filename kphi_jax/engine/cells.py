@@ -1,0 +1,33 @@
+"""A divergence's derivatives cell by cell. They do not depend on the model, so all models share one compilation."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from kphi_jax.core.divergences import Divergence
+from kphi_jax.core.lanes import joined, padded, take
+from kphi_jax.core.precision import float64
+
+_CAPACITIES = (256, 2**15)
+
+
+@jax.jit
+def _derivatives(divergence: Divergence, q: Array, inner_q: Array, p: Array) -> tuple[Array, Array, Array]:
+    def total(q: Array, p: Array) -> Array:
+        return jnp.sum(divergence.terms(q, p))
+
+    by_p, bend = jax.jvp(lambda p: jax.grad(total, 1)(q, p), (p,), (jnp.ones_like(p),))
+    return jax.grad(total)(inner_q, p), by_p, bend
+
+
+def cell_derivatives(divergence: Divergence, q: np.ndarray, inner_q: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
+    """∂d/∂q at `inner_q`, and ∂d/∂p and ∂²d/∂p² at q, for arrays of one shape."""
+    flat = q.ravel(), inner_q.ravel(), p.ravel()
+    capacity = _CAPACITIES[p.size > 16 * _CAPACITIES[0]]
+    with float64():
+        parts = [
+            take(_derivatives(divergence, *padded(take(flat, slice(first, first + capacity)), capacity)), slice(None))
+            for first in range(0, p.size, capacity)
+        ]
+    return [values[: p.size].reshape(p.shape) for values in joined(parts)]
