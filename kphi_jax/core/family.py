@@ -81,7 +81,7 @@ class Family(Portable):
         self.name: str = name or str(getattr(cdf or sf or tails, "__name__", "family")).replace("<lambda>", "family")
         self.domains, self.discrete, self.ml = _checked_domains(domains, functions), bool(discrete), ml
         self.support = _checked_support(support, self.discrete)
-        self.space = Space(domains)
+        self.space, self.has_start = Space(domains), start is not None
         self._cdf, self._sf, self._tails, self._logpdf, self._cells, self._start = cdf, sf, tails, logpdf, cells, start
         if start is not None and not callable(start):
             self.space.checked_points(start, "the start for")

@@ -8,13 +8,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import xlogy
+from jax.scipy.special import gammaln, xlog1py, xlogy
 
-from kphi_jax.core.domains import Positive, Real
+from kphi_jax.core.domains import Interval, Positive, Real
 from kphi_jax.core.family import Family, between
 from kphi_jax.families.elementary import LOG_ROOT_TWO_PI, log1p_ratio
+from kphi_jax.families.special import beta_tails, gamma_tails
 
 _POSITIVE = (0, math.inf)
+# A truncated fit can have its optimum at shape 0, where every cell is 0 / 0. Derivatives hold up as far as this.
+_SHAPE = Interval(1e-6, math.inf)
 
 
 def moments(x: Any, weights: Any = None) -> tuple[Any, Any]:
@@ -144,3 +147,45 @@ def Lomax() -> Family:
         return {"sigma": mean * (1 - xi), "xi": xi}
 
     return _from_hazard(cumulative, log_rate, start=start, name="Lomax", sigma=Positive(), xi=Positive())
+
+
+@functools.cache
+def Gamma() -> Family:
+    """The gamma distribution with mean `shape` × `scale`. The shape's domain starts at 1e-6."""
+
+    def logpdf(x: Array, shape: Array, scale: Array) -> Array:
+        return xlogy(shape - 1, x / scale) - x / scale - gammaln(shape) - jnp.log(scale)
+
+    def start(x: Any, weights: Any) -> dict[str, Any]:
+        mean, variance = moments(x, weights)
+        return {"shape": mean**2 / variance, "scale": variance / mean}
+
+    return Family(
+        tails=lambda x, shape, scale: gamma_tails(shape, x * (1 / scale)),
+        logpdf=logpdf,
+        support=_POSITIVE,
+        start=start,
+        name="Gamma",
+        shape=_SHAPE,
+        scale=Positive(),
+    )
+
+
+@functools.cache
+def Beta() -> Family:
+    """The beta distribution on [0, 1] with mean `a` / (`a` + `b`). Both domains start at 1e-6."""
+
+    def start(x: Any, weights: Any) -> dict[str, Any]:
+        mean, variance = moments(x, weights)
+        both = mean * (1 - mean) / variance - 1
+        return {"a": mean * both, "b": (1 - mean) * both}
+
+    return Family(
+        tails=lambda x, a, b: beta_tails(a, b, x),
+        logpdf=lambda x, a, b: xlogy(a - 1, x) + xlog1py(b - 1, -x) + (gammaln(a + b) - gammaln(a) - gammaln(b)),
+        support=(0, 1),
+        start=start,
+        name="Beta",
+        a=_SHAPE,
+        b=_SHAPE,
+    )
