@@ -4,7 +4,7 @@ A cell's number of trials varies from resample to resample. It is split into a m
 and a binomial is the sum of the binomials of its parts, so two short lists of tables cover every case.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ from kphi_jax.core.sampling import Chain, follow
 
 MAX_ENTRIES = 2**20
 _COLUMN = 2**42  # a column's mass as an integer, so that the running sums of the construction are exact
-_TAIL = 41.0  # a window leaves out a chance under exp(-41) on each side, which is below float64's resolution
+_TAIL = 41.0  # a chance of exp(-41) is below the resolution of a float64 uniform
 
 
 class Layout(NamedTuple):
@@ -34,10 +34,10 @@ class Layout(NamedTuple):
         return float(np.sum(self.tables * self.width))
 
 
-def _window(trials: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The counts that a binomial can take, by Bernstein's inequality."""
+def binomial_window(trials: np.ndarray, chance: np.ndarray, tail: Any = _TAIL) -> tuple[np.ndarray, np.ndarray]:
+    """The counts that a binomial can take, but for a chance under exp(-tail) on each side (Bernstein)."""
     mean, variance = trials * chance, trials * chance * (1 - chance)
-    reach = np.where(variance > 0, _TAIL / 3 + np.sqrt(_TAIL**2 / 9 + 2 * _TAIL * variance), 0)
+    reach = np.where(variance > 0, tail / 3 + np.sqrt(tail**2 / 9 + 2 * tail * variance), 0)
     return np.maximum(np.floor(mean - reach), 0), np.minimum(np.ceil(mean + reach), trials)
 
 
@@ -45,11 +45,11 @@ def plan_tables(groups: Groups, chain: Chain) -> Layout:
     """The layout for one data set. It is cheap, and tells whether the tables are worth building."""
     passing = np.where(chain.flipped, chain.chance, 1 - chain.chance)
     reaching = np.concatenate([np.cumprod(np.append(1, passing[span][:-1])) for span in groups.spans])
-    fewest, most = _window(groups.spread(groups.totals(chain.arrivals)), reaching)
-    lowest, highest = _window(fewest, chain.chance)[0], _window(most, chain.chance)[1]
+    fewest, most = binomial_window(groups.spread(groups.totals(chain.arrivals)), reaching)
+    lowest, highest = binomial_window(fewest, chain.chance)[0], binomial_window(most, chain.chance)[1]
     stride = 2 ** np.round(np.log2((most - fewest + 1) * (highest - lowest + 1) / 2 + 1) / 3)
     tables = np.stack([(most - fewest) // stride + 1, stride], axis=1)
-    width = np.stack([highest - lowest, _window(stride - 1, chain.chance)[1]], axis=1) + 1
+    width = np.stack([highest - lowest, binomial_window(stride - 1, chain.chance)[1]], axis=1) + 1
     sizes = (tables * width).ravel()
     first = (np.cumsum(sizes) - sizes).reshape(-1, 2)
     return Layout(fewest, stride, tables, width, first, np.stack([lowest, 0 * lowest], axis=1))

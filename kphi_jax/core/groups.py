@@ -20,6 +20,11 @@ class Groups:
         return np.repeat(np.arange(len(self)), self.sizes)
 
     @property
+    def opening(self) -> np.ndarray:
+        """Which cells are the first of their group."""
+        return np.diff(self.of_cell, prepend=-1) > 0
+
+    @property
     def spans(self) -> list[slice]:
         return [slice(end - size, end) for size, end in zip(self.sizes, np.cumsum(self.sizes).tolist(), strict=True)]
 

@@ -98,9 +98,13 @@ class Model(Portable):
 
         def build() -> tuple[np.ndarray, np.ndarray]:
             points = self.survey.regions(n_starts)
-            return points, self._checked.evaluate(points)
+            return points, self.probs_at(points)
 
         return self.cached(("candidates", n_starts), build)
+
+    def probs_at(self, points: np.ndarray) -> np.ndarray:
+        """The probabilities at the solver's flat points."""
+        return self._checked.evaluate(points)
 
     def in_canonical_order(self, points: np.ndarray) -> np.ndarray:
         if (canonical := self.canonical) is None:
@@ -130,7 +134,7 @@ class Model(Portable):
         """The cell probabilities. Leading axes of the parameters are a batch, and JAX tracers are passed through."""
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
             return self.function(**params)
-        return self._checked.evaluate(self.space.checked_points(params, "the parameter"))
+        return self.probs_at(self.space.checked_points(params, "the parameter"))
 
     def d1(self, /, **params: Any) -> np.ndarray:
         """D₁, of shape (k, m). A simplex's last share is 1 minus the others, and has no row."""
@@ -162,7 +166,7 @@ class Model(Portable):
         """
         groups = self.manifold.groups
         points = self.space.checked_points(params, "the parameter")
-        probs = self._checked.evaluate(points)
+        probs = self.probs_at(points)
         flat = points.reshape(probs.size // probs.shape[-1], -1), probs.reshape(-1, probs.shape[-1])
         checks.check_values(self.name, self.space, groups, self.cells, *flat, nan_share=0)
         return sample_from(groups, np.maximum(probs, 0), n, size, key_for(seed_from(rng), Purpose.SAMPLE))

@@ -52,7 +52,7 @@ def rounding(value: Any, unit: Any) -> Any:
 
 
 def first_lowest(tried: Any) -> tuple[Any, Any]:
-    """Which of several solutions (the last axis) wins, and which tie with it. Among equals, the first converged wins."""
+    """Which solution along the last axis wins, and which tie with it. Among equals, the first converged wins."""
     xp = tried.value.__array_namespace__()
     values = xp.where(xp.isnan(tried.value), xp.inf, tried.value)
     lowest = values.min(axis=-1, keepdims=True)
@@ -164,8 +164,7 @@ def _settle(objective: Objective, point: Array, unit: Array) -> tuple[Array, Arr
     manifold = objective.manifold
     payer = manifold.space.chart(point).payer
     pinned, nearby = (manifold.space.snap(point, payer, within) for within in (0.0, 1e-5 * manifold.typical))
-    probs = jax.vmap(manifold.probs)(jnp.stack([point, pinned, nearby]))
-    values = jax.vmap(objective.of_probs)(probs)
+    values, probs = jax.vmap(objective.with_probs)(jnp.stack([point, pinned, nearby]))
     # A formula such as 0 * log(0) has no value on the bound, and then its value just inside stands for the limit.
     exact = values[1] <= values[0] + rounding(values[0], unit)
     value, pinned_probs = jnp.where(exact, values[1], values[0]), jnp.where(exact, probs[1], probs[0])

@@ -49,20 +49,20 @@ class Objective:
         total = jnp.sum(jnp.where(self.manifold.possible, self.weights * terms, 0))
         return total + jnp.where(jnp.all(probs >= -NEGATIVE_TOLERANCE), 0.0, jnp.inf)
 
+    def with_probs(self, point: Array) -> tuple[Array, Array]:
+        probs = self.manifold.probs(point)
+        return self.of_probs(probs), probs
+
     def __call__(self, point: Array) -> Array:
-        return self.of_probs(self.manifold.probs(point))
+        return self.with_probs(point)[0]
 
     @property
     def unit(self) -> Array:
         return divergence_unit(self.divergence, self.frequencies, self.weights)
 
     def expand(self, point: Array, chart: Chart) -> Expansion:
-        def value(point: Array) -> tuple[Array, Array]:
-            probs = self.manifold.probs(point)
-            return self.of_probs(probs), probs
-
         def gradient(point: Array) -> tuple[tuple[Array, Array], Array]:
-            (total, probs), slope = jax.value_and_grad(value, has_aux=True)(point)
+            (total, probs), slope = jax.value_and_grad(self.with_probs, has_aux=True)(point)
             return (chart.project(slope), probs), total
 
         def along(direction: Array) -> tuple[Any, ...]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from kphi_jax.core.binomial import binomial
@@ -21,7 +20,7 @@ class Chain(NamedTuple):
 
 
 def chain_of(groups: Groups, probs: Any, totals: Any) -> Chain:
-    """From NumPy or JAX arrays of shapes (..., m) and (..., groups). A cell of probability 0 has a chance of exactly 0."""
+    """From NumPy or JAX arrays (..., m) and (..., groups). A cell of probability 0 has a chance of exactly 0."""
     xp = probs.__array_namespace__()
     later = []
     for span in groups.spans:
@@ -29,7 +28,7 @@ def chain_of(groups: Groups, probs: Any, totals: Any) -> Chain:
         later += [tails[..., 1:], xp.zeros_like(tails[..., :1])]
     rest = xp.concatenate(later, axis=-1)
     chance = xp.minimum(probs, rest) / xp.where(probs + rest > 0, probs + rest, 1)
-    return Chain(chance, rest < probs, groups.spread(totals) * (np.diff(groups.of_cell, prepend=-1) > 0))
+    return Chain(chance, rest < probs, groups.spread(totals) * groups.opening)
 
 
 def follow(chain: Chain, draw: Callable[[Array, Array], Array]) -> Array:

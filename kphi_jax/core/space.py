@@ -1,5 +1,6 @@
 """All of a model's parameters as one flat point, and the ways in which that point can move."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,18 @@ from kphi_jax.core.domains import Domain, Ordered, Simplex
 from kphi_jax.core.limits import MAX_PARAMETERS
 
 SUM_TOLERANCE = 1e-6  # lets shares rounded to float32 through
+
+
+def labels_of(shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    return [f"{name}{list(index) if index else ''}" for name, shape in shapes.items() for index in np.ndindex(shape)]
+
+
+def split_by_name(shapes: Mapping[str, tuple[int, ...]], values: np.ndarray) -> dict[str, np.ndarray]:
+    """Named arrays from their values laid end to end along the last axis."""
+    parts = np.split(values, np.cumsum([math.prod(shape) for shape in shapes.values()], dtype=int), axis=-1)
+    return {
+        name: part.reshape(part.shape[:-1] + shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)
+    }
 
 
 class Chart:
@@ -69,7 +82,8 @@ class Space:
         self.size = sum(part.size for _, part in parts)
         if self.size > MAX_PARAMETERS:
             raise ValueError(f"the model has {self.size:,} parameters, and the limit is {MAX_PARAMETERS}")
-        self.labels = [f"{name}{list(i) if i else ''}" for name, one in domains.items() for i in np.ndindex(one.shape)]
+        self.shapes = {name: domain.shape for name, domain in domains.items()}
+        self.labels = labels_of(self.shapes)
         self.owners = np.array([name for name, part in parts for _ in range(part.size)], str)
         self.low = np.array([part.low for _, part in parts for _ in range(part.size)], float)
         self.high = np.array([part.high for _, part in parts for _ in range(part.size)], float)
@@ -118,11 +132,7 @@ class Space:
 
     def by_name(self, values: Any) -> dict[str, Any]:
         """Split anything whose last axis follows `labels`."""
-        ends = np.cumsum([domain.size for domain in self.domains.values()]).tolist()
-        return {
-            name: values[..., end - domain.size : end].reshape(values.shape[:-1] + domain.shape)
-            for (name, domain), end in zip(self.domains.items(), ends, strict=True)
-        }
+        return split_by_name(self.shapes, values)
 
     def flatten_rows(self, values: np.ndarray) -> np.ndarray:
         """The inverse of `values`, for an array of shape (rows, labels)."""

@@ -47,7 +47,7 @@ def _norm(vector: Array) -> Array:
 
 
 def propose_step(model: Quadratic, radius: Array, height: Array) -> tuple[Array, Array]:
-    """A step no longer than about `radius`, and whether it is the plain Newton step of a Hessian that is not indefinite.
+    """A step of about `radius` at most, and whether it is the plain Newton step of a Hessian that is not indefinite.
 
     `height` is the square root of the objective: a longer step along a direction of unit curvature cannot pay.
     """

@@ -16,7 +16,7 @@ _MAX_SWEEPS = 40
 
 @dataclass(frozen=True)
 class Survey:
-    """`centre` is in the coordinates that `Space.constrain` takes. The model's cells are about their most even there."""
+    """`centre` is in the coordinates that `Space.constrain` takes. The cells are about their most even there."""
 
     space: Space
     centre: np.ndarray

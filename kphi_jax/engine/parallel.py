@@ -30,7 +30,7 @@ def cores() -> int:
 def _places() -> list[Any]:
     """A device for each worker thread. A device that the user has made the default is the only one used."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    devices = [chosen] if hasattr(chosen, "platform") else jax.local_devices(backend=chosen)
+    devices = [chosen] if hasattr(chosen, "platform") else list(jax.local_devices(backend=chosen))
     devices[0] = chosen  # naming the device that is the default anyway would compile everything again
     # A second thread keeps an accelerator busy while the first one handles its results.
     workers = max(cores(), len(devices)) if on_cpu() else 2 * len(devices)

@@ -1,4 +1,4 @@
-"""Refits blocks of resamples: a cheap pass for all, Newton's method for the stragglers, and an audit for local minima."""
+"""Refits resamples: a cheap pass for all, Newton's method for the stragglers, and an audit for local minima."""
 
 import functools
 import math
@@ -51,7 +51,7 @@ class Refitter:
         self._audited_share = min(2 / math.sqrt(n_resamples), 1)
         self._anchors = functools.lru_cache(maxsize=4)(self._build_anchors)
 
-    def __call__(self, block: Block, counts: Array) -> np.ndarray:
+    def __call__(self, block: Block, counts: Any) -> np.ndarray:
         """Readings of shape (strips, STRIP, width), with NaN for a refit that failed."""
         rows, inverse = np.unique(block.rows, return_inverse=True)
         anchors = padded(take(self._anchors(tuple(rows.tolist())), inverse), len(counts) // STRIP)

@@ -60,7 +60,7 @@ def plan_blocks(rows: np.ndarray, first: int, stop: int, capacity: int, by_row: 
 
 
 class Resampler:
-    """Draws `n_resamples` samples from each row of probabilities. A resample depends on the key, its row and its number."""
+    """Draws about `n_resamples` samples from each row. A resample depends on the key, its row and its number."""
 
     def __init__(
         self, groups: Groups, probs: np.ndarray, totals: np.ndarray, key: np.ndarray, n_resamples: int

@@ -3,7 +3,9 @@
 import math
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,6 +13,8 @@ import numpy as np
 
 from kphi_jax.report.result import Result, optional
 from kphi_jax.report.tables import Report, Table
+
+_QUIET = ContextVar("quiet", default=False)
 
 
 class KPhiWarning(UserWarning):
@@ -60,9 +64,19 @@ class Batch:
         return pandas.DataFrame(columns, index=index)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For calls that the library makes itself. Unlike `warnings.catch_warnings`, it leaves other threads alone."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
 def warn_once(notes: tuple[str, ...]) -> None:
     """One warning for a whole call, which points at the user's line."""
-    if notes:
+    if notes and not _QUIET.get():
         level, frame = 1, sys._getframe()
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(("kphi_jax.", "functools")):
             level, frame = level + 1, frame.f_back

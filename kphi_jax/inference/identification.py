@@ -11,8 +11,16 @@ from kphi_jax.engine import kernels
 
 class Inverse(NamedTuple):
     matrix: np.ndarray  # (rows, k, k): the Hessian's inverse, on the free directions that are not flat
-    unidentified: np.ndarray  # (rows, parameters)
     rank: np.ndarray
+    flat: np.ndarray  # (rows, k, k): its columns span the flat directions
+    scale: np.ndarray  # (rows, k): of each free direction, in which those columns have length 1
+    broken: np.ndarray  # (rows, k): free, but with a curvature that is not finite
+
+    def moves(self, slopes: np.ndarray) -> np.ndarray:
+        """For slopes (rows, any, k): whether a flat direction changes that quantity by more than rounding error."""
+        slopes = np.where((self.scale > 0)[:, None] | self.broken[:, None], slopes, 0)
+        along, in_all = (np.sum(part**2, axis=2) for part in (slopes @ self.flat, slopes * self.scale[:, None]))
+        return (along > 1e-7 * in_all) | ((slopes != 0) & self.broken[:, None]).any(axis=2)
 
 
 def invert(local: Any, n: np.ndarray) -> Inverse:
@@ -27,22 +35,23 @@ def invert(local: Any, n: np.ndarray) -> Inverse:
     flat = values < 1
     directions = vectors * (stretch * free)[:, :, None]
     matrix = (directions / np.where(flat, np.inf, values)[:, None, :]) @ directions.mT
-    # A parameter is affected if a flat direction moves it by more than rounding error, on its own scale.
-    moves = np.sum((local.basis @ (directions * flat[:, None, :])) ** 2, axis=2)
-    scales = np.sum(local.basis**2 * (stretch**2 * free)[:, None, :], axis=2)
-    broken = (np.abs(local.basis) @ (local.free & ~free)[..., None])[..., 0] > 0
-    return Inverse(matrix, (moves > 1e-7 * scales) | broken, free.sum(axis=1) - flat.sum(axis=1))
+    rank = free.sum(axis=1) - flat.sum(axis=1)
+    return Inverse(matrix, rank, directions * flat[:, None, :], stretch * free, local.free & ~free)
 
 
 def escaping(model: Model, divergence: Divergence, counts: np.ndarray, points: np.ndarray) -> np.ndarray:
     """The parameters whose optimum is a limit: they lie far out, where the objective has levelled off."""
     space, survey = model.space, model.survey
     suspect = survey.remote(points) & ~space.on_bound(points)
+
+    def unidentified(counts: np.ndarray, points: np.ndarray) -> np.ndarray:
+        local = kernels.derivatives(model, divergence, counts, points)
+        return invert(local, counts.sum(axis=1)).moves(local.basis)
+
     if (rows := np.flatnonzero(suspect.any(axis=1))).size:
-        flat = invert(kernels.derivatives(model, divergence, counts[rows], points[rows]), counts[rows].sum(axis=1))
         # A parameter that is redundant everywhere is flat wherever it happens to lie.
-        centre = space.constrain(survey.centre)
-        even = model.probs(**space.unflatten(centre)).clip(0)
-        redundant = invert(kernels.derivatives(model, divergence, even[None], centre[None]), np.ones(1)).unidentified
-        suspect[rows] &= flat.unidentified & ~redundant
+        centre = space.constrain(survey.centre)[None]
+        suspect[rows] &= unidentified(counts[rows], points[rows]) & ~unidentified(
+            model.probs_at(centre).clip(0), centre
+        )
     return suspect

@@ -20,7 +20,7 @@ MAX_LIMIT_CELLS = 5000  # the limit's weights are the eigenvalues of an m x m ma
 class Linear:
     """Every array has a leading axis of rows. k counts the free directions of each row's own chart.
 
-    Directions that are pinned at a bound or flat are held still, so the arrays are finite; the flags say what that means.
+    Directions that are pinned at a bound or flat are held still, so the arrays are finite. The flags tell of that.
     """
 
     model: Model
@@ -96,15 +96,14 @@ class Linear:
     @cached_property
     def unidentified(self) -> np.ndarray:
         """(rows, parameters): the parameters that a flat direction moves."""
-        moved = self.inverse.unidentified @ (self.model.space.embedding != 0).T
-        return moved & ~self.pinned & ~self.failed[:, None]
+        return self.inverse.moves(self.basis) & ~self.pinned & ~self.failed[:, None]
 
     @cached_property
     def singular(self) -> np.ndarray:
         return (self.inverse.rank < self.local.free.sum(axis=1)) & ~self.failed
 
     def floored(self, *others: Divergence) -> np.ndarray:
-        """(rows, m): the empty cells that count as half an observation in a variance, given the other divergences in it."""
+        """(rows, m): the empty cells that count as half an observation in a variance with these divergences."""
         steep = any(one.steep_at_empty for one in (self.divergence, *others)) and not self.population
         return (self.counts == 0) & (self.sizes > 0) & (self.probs > 0) & steep
 

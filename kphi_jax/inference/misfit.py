@@ -21,7 +21,7 @@ from kphi_jax.report.tables import Report, listed
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Projection(Fit):
-    """A fit to a population: `params` is θ₀, `value` its divergence, and `cov()` the limit of n times the covariance."""
+    """A fit to a population: `params` is θ₀, `value` its divergence, and `cov()` n times the limit covariance."""
 
     population = True
     exported = ("divergence", "cells", "truth", "params", "probs", "value", "status", "on_boundary", "notes")
@@ -46,7 +46,8 @@ class Projection(Fit):
 def project(model: Model, probs: Any, divergence: Divergence, *, shares: Any = None, **search: Any) -> Projection:
     """The member of the model that is nearest to known probabilities of shape (..., m).
 
-    With groups, `shares` gives their relative sizes, which are equal by default. `start` and `n_starts` are as in `fit`.
+    With groups, `shares` gives their relative sizes, which are equal by default. `start` and `n_starts` work as
+    in `fit`.
 
     >>> from kphi_jax import KPhi, models
     >>> print(project(models.linkage(), [0.6, 0.1, 0.1, 0.2], KPhi(2)).params["theta"].round(6))

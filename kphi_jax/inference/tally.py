@@ -1,4 +1,4 @@
-"""Turns resampled statistics into p-values."""
+"""Counts the resampled statistics that reach the observed one."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from kphi_jax.core.divergences import Divergence
+from kphi_jax.core.lanes import STRIP
 from kphi_jax.core.seeds import Purpose, key_for
 from kphi_jax.engine import kernels
 from kphi_jax.engine.bootstrap import over_resamples, store
@@ -21,58 +22,106 @@ class Observed(NamedTuple):
 
     values: np.ndarray
     thresholds: np.ndarray  # a resampled value from here up ties with the observed one or exceeds it
+    units: np.ndarray
 
 
 def observe(fit: Fit, statistics: tuple[Divergence, ...]) -> Observed:
     counts, probs, groups = fit.rows.counts, fit.rows.probs, fit.model.manifold.groups
-    values, thresholds = np.empty((2, len(counts), len(statistics)))
+    values, thresholds, units = np.empty((3, len(counts), len(statistics)))
     for j, statistic in enumerate(statistics):
-        value, unit = kernels.measure(fit.model, statistic, counts, np.nan_to_num(probs))
+        value, units[:, j] = kernels.measure(fit.model, statistic, counts, np.nan_to_num(probs))
         constant = np.sum(groups.spread(fit.totals) * statistic.penalties(counts, probs), axis=1)
         values[:, j] = np.where(fit.rows.converged, np.maximum(value, 0), np.nan)
-        slack = TIE_TOLERANCE * np.maximum(np.abs(value - constant), unit) + 1e-15 * constant
+        slack = TIE_TOLERANCE * np.maximum(np.abs(value - constant), units[:, j]) + 1e-15 * constant
         thresholds[:, j] = values[:, j] - np.where(np.isfinite(value), slack, 0)
-    return Observed(values, thresholds)
+    return Observed(values, thresholds, units)
+
+
+def centres_of(fit: Fit) -> Centres:
+    return Centres(fit.rows.points, fit.totals, fit.rows.rugged)
 
 
 class Tally(NamedTuple):
     exceedances: np.ndarray  # (rows, statistics), with ties and failed refits
     n_failed: np.ndarray
-    null: np.ndarray | None  # (rows, resamples, statistics)
+    n_resamples: np.ndarray
 
 
-def bootstrap_tally(
-    fit: Fit,
-    statistics: tuple[Divergence, ...],
-    observed: Observed,
-    rows: np.ndarray,
-    n_resamples: int,
-    seed: int,
-    keep: bool,
-) -> Tally:
-    """The parametric bootstrap of the chosen rows."""
-    model, shape = fit.model, observed.values.shape
-    resampler = Resampler(
-        model.manifold.groups, fit.rows.probs, fit.totals, key_for(seed, Purpose.RESAMPLE), n_resamples
-    )
-    refitter = Refitter(
-        model, fit.divergence, statistics, Centres(fit.rows.points, fit.totals, fit.rows.rugged), n_resamples
-    )
-    tally = Tally(
-        np.zeros(shape, int), np.zeros(shape[0], int), np.empty((shape[0], n_resamples, shape[1])) if keep else None
-    )
-    if tally.null is not None:
-        tally.null[np.setdiff1d(np.arange(shape[0]), rows)] = np.nan
+class ParametricBootstrap:
+    """Resamples from each row's fitted model, refits, and compares."""
 
-    def digest(block: Block, counts: Array) -> tuple[np.ndarray, np.ndarray]:
-        readings = refitter(block, counts)
-        if tally.null is not None:
-            store(tally.null, block, readings)
-        wanted = block.wanted
-        exceeding = ~(readings < observed.thresholds[block.rows, None]) & wanted[..., None]
-        return np.count_nonzero(exceeding, axis=1), np.count_nonzero(np.isnan(readings[..., 0]) & wanted, axis=1)
+    def __init__(
+        self,
+        fit: Fit,
+        statistics: tuple[Divergence, ...],
+        observed: Observed,
+        n_resamples: int,
+        seed: int,
+        expected_use: int,
+    ) -> None:
+        """`expected_use` is how many resamples a typical row will need, which decides whether tables pay."""
+        self._model, self._thresholds, self._n_resamples = fit.model, observed.thresholds, n_resamples
+        key = key_for(seed, Purpose.RESAMPLE)
+        self._resampler = Resampler(fit.model.manifold.groups, fit.rows.probs, fit.totals, key, expected_use)
+        self._refitter = Refitter(fit.model, fit.divergence, statistics, centres_of(fit), n_resamples)
+        rows = len(observed.values)
+        self.tally = Tally(np.zeros(observed.values.shape, int), np.zeros(rows, int), np.zeros(rows, int))
 
-    for block, (exceedances, failed) in over_resamples(model, resampler, rows, 0, n_resamples, digest):
-        np.add.at(tally.exceedances, block.rows, exceedances)
-        np.add.at(tally.n_failed, block.rows, failed)
-    return tally
+    def _marks(
+        self, block: Block, counts: Array, null: np.ndarray | None, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which of a block's resamples exceed, and which failed."""
+        readings, wanted = self._refitter(block, counts), block.wanted
+        if null is not None:
+            store(null, block._replace(rows=np.searchsorted(rows, block.rows)), readings)
+        return ~(readings < self._thresholds[block.rows, None]) & wanted[..., None], np.isnan(readings[..., 0]) & wanted
+
+    def _add(self, rows: np.ndarray, *by_strip: np.ndarray) -> None:
+        for total, part in zip(self.tally, by_strip, strict=True):
+            np.add.at(total, rows, part)
+
+    def run(self, rows: np.ndarray, null: np.ndarray | None) -> None:
+        """All resamples of the rows. `null`, of shape (len(rows), resamples, statistics), receives the statistics."""
+
+        def digest(block: Block, counts: Array) -> list[np.ndarray]:
+            return [np.count_nonzero(marks, axis=1) for marks in self._marks(block, counts, null, rows)]
+
+        for block, sums in over_resamples(self._model, self._resampler, rows, 0, self._n_resamples, digest):
+            self._add(block.rows, *sums, block.lengths)
+
+    def run_until(self, rows: np.ndarray, null: np.ndarray | None, stop_after: int) -> None:
+        """Each row stops at the resample that brings its `stop_after`-th exceedance (Besag and Clifford, 1991)."""
+        found, active, first = self.tally.exceedances[:, 0], rows, 0
+
+        def digest(block: Block, counts: Array) -> tuple[np.ndarray, np.ndarray]:
+            return self._marks(block, counts, null, rows)
+
+        while active.size and first < self._n_resamples:
+            stop = min(max(3 * first, -(-2 * stop_after // STRIP) * STRIP), self._n_resamples)
+            for block, (exceeding, failed) in over_resamples(self._model, self._resampler, active, first, stop, digest):
+                before = (np.cumsum(exceeding) - exceeding.ravel()).reshape(failed.shape)
+                before += (found[block.rows] - before[np.searchsorted(block.rows, block.rows), 0])[:, None]
+                used = (before < stop_after) & block.wanted
+                self._add(
+                    block.rows, (exceeding & used[..., None]).sum(axis=1), (failed & used).sum(axis=1), used.sum(axis=1)
+                )
+            active, first = active[found[active] < stop_after], stop
+        if null is not None:
+            null[np.arange(self._n_resamples) >= self.tally.n_resamples[rows, None]] = np.nan
+
+
+def smallest_p_adjusted(values: np.ndarray, weights: np.ndarray, thresholds: np.ndarray, units: np.ndarray) -> float:
+    """The chance that the smallest of several p-values is as small as observed (Westfall and Young's min-p).
+
+    `values` (outcomes, statistics) is their joint null distribution. A failed refit counts as the most extreme.
+    """
+    failed = np.isnan(values[:, 0])
+    smallest, observed = np.ones(len(values)), 1.0
+    for column, threshold, unit in zip(np.where(failed[:, None], np.inf, values).T, thresholds, units, strict=True):
+        order = np.argsort(column)
+        ranked = column[order]
+        tails = np.append(np.cumsum(weights[order][::-1])[::-1], 0)
+        ties_from = np.minimum(ranked * (1 - TIE_TOLERANCE), ranked - TIE_TOLERANCE * unit)
+        smallest[order] = np.minimum(smallest[order], tails[np.searchsorted(ranked, ties_from)])
+        observed = min(observed, tails[np.searchsorted(ranked, threshold)])
+    return min(float(weights[smallest <= observed * (1 + 1e-10)].sum()), 1.0)

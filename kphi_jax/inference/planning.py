@@ -1,0 +1,229 @@
+"""The power of a test of fit against a known truth, and the sample size that reaches a power."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from kphi_jax.core.divergences import Divergence, check_divergence
+from kphi_jax.core.groups import Groups
+from kphi_jax.core.limits import MAX_OBSERVATIONS, MAX_RESAMPLES, one_of, probability, whole_number
+from kphi_jax.core.model import Model, checked_totals, sample_from
+from kphi_jax.core.seeds import Purpose, key_for, seed_from
+from kphi_jax.inference.batch import Batch, BatchResult, quietly, warn_once
+from kphi_jax.inference.fit_result import Fit
+from kphi_jax.inference.fitting import fit_rows
+from kphi_jax.inference.goodness import METHODS, gof
+from kphi_jax.inference.limit import limit_weights
+from kphi_jax.inference.misfit import Projection, misfit_variance, project
+from kphi_jax.inference.tally import observe
+from kphi_jax.inference.weighted_chi2 import weighted_chi2
+from kphi_jax.report.tables import Report, listed
+
+_MAX_SAMPLES = 10**7
+IN_MODEL = "the truth lies in the model, so the power is the level, whatever n is"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Power(BatchResult):
+    """The power at a total of n observations."""
+
+    batch: Batch
+    model: str
+    cells: tuple[str, ...]
+    method: str
+    alpha: float
+    n: Any
+    power: Any
+    mc_error: Any
+    seed: int | None
+    notes: tuple[str, ...]
+
+    exported = ("model", "cells", "method", "alpha", "n", "power", "mc_error", "seed", "notes")
+    tabulated = ("n", "power", "mc_error")
+
+    def report(self) -> Report:
+        facts = {"cells": listed(self.cells), "method": self.method, "alpha": self.alpha}
+        return self.brief(
+            f"Power of the test of fit of {self.model}",
+            facts | ({} if self.seed is None else {"seed": self.seed}),
+            self.notes,
+        )
+
+
+class _Planner:
+    """The power of one test against each of several truths."""
+
+    def __init__(
+        self,
+        truth: Projection,
+        statistic: Divergence | None,
+        alpha: float,
+        method: str,
+        test: str,
+        n_samples: int,
+        n_resamples: int,
+        rng: Any,
+    ) -> None:
+        one_of("method", method, ("normal", "simulation"))
+        one_of("test", test, METHODS)
+        self.truth, self.method, self.test, self.alpha = truth, method, test, probability("alpha", alpha)
+        self.statistic = truth.divergence if statistic is None else check_divergence("statistic", statistic)
+        self.n_samples = whole_number("n_samples", n_samples, 1, _MAX_SAMPLES)
+        self.n_resamples, self.seed = whole_number("n_resamples", n_resamples, 1, MAX_RESAMPLES), seed_from(rng)
+        if np.any(truth.rows.converged & (truth.df <= 0).ravel() & ~truth.rows.on_boundary):
+            raise ValueError(f"the model {truth.model.name} is saturated, so there is no test of its fit")
+        factor = self.statistic.statistic_factor
+        weights, reasons = limit_weights(truth, self.statistic)
+        rho2, more_reasons = misfit_variance(truth, self.statistic)
+        self.misfit, self.spread = factor * truth.divergence_values(self.statistic), factor * np.sqrt(rho2)
+        self.critical = np.asarray(weighted_chi2(weights).isf(self.alpha))
+        self.in_model = self.misfit <= 1e-20 * observe(truth, (self.statistic,)).units[:, 0]
+        irregular = np.any([*reasons.values(), *more_reasons.values()], axis=0) & ~self.in_model
+        self.reasons = truth.rows.failures() | {IN_MODEL: self.in_model}
+        if method == "normal":
+            self.reasons["the normal approximation does not hold at this projection; use method='simulation'"] = (
+                irregular
+            )
+        self.untested = np.zeros(truth.batch.size, bool)
+
+    def power(self, rows: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtr
+
+        if self.method == "simulation":
+            return np.array([self._simulate(*pair) for pair in zip(rows, totals, strict=True)])
+        n = totals.sum(axis=1)
+        return np.where(
+            self.in_model[rows],
+            self.alpha,
+            ndtr((n * self.misfit[rows] - self.critical[rows]) / (np.sqrt(n) * self.spread[rows])),
+        )
+
+    def _simulate(self, row: int, totals: np.ndarray) -> float:
+        model, divergence, groups = self.truth.model, self.truth.divergence, self.truth.model.manifold.groups
+        probs = groups.frequencies(self.truth.rows.counts[row])[0]
+        counts = sample_from(
+            groups, probs, totals.squeeze(), self.n_samples, key_for(self.seed, Purpose.SIMULATE)
+        ).astype(float)
+        batch = Batch((self.n_samples,))
+        # A row that has this many exceedances cannot be rejected, so stopping it changes no decision.
+        early = {"stop_after": math.floor(self.alpha * (self.n_resamples + 1)) + 1} if self.test == "bootstrap" else {}
+        with quietly():
+            fitted = Fit(model, divergence, batch, fit_rows(model, counts, divergence, batch))
+            pvalues = gof(
+                fitted, self.statistic, method=self.test, n_resamples=self.n_resamples, rng=self.seed, **early
+            ).pvalue  # type: ignore[arg-type]
+        self.untested[row] |= np.isnan(pvalues).any()
+        return float(np.mean(pvalues <= self.alpha))
+
+    def totals(self, rows: np.ndarray, n: np.ndarray) -> np.ndarray:
+        """n divided among the groups by their shares, in whole numbers."""
+        return np.diff(np.round(np.cumsum(self.truth.totals[rows], axis=1) * n[:, None]), prepend=0)
+
+    def normal_size(self, target: float) -> np.ndarray:
+        """The root of n K − c = z ρ √n."""
+        shift = NormalDist().inv_cdf(target) * self.spread
+        with np.errstate(invalid="ignore", divide="ignore"):
+            root = (shift + np.sqrt(shift**2 + 4 * self.misfit * self.critical)) / (2 * self.misfit)
+        return np.where(self.in_model, np.inf, np.ceil(root**2))
+
+    def simulated_size(self, row: int, guess: float, target: float) -> float:
+        """Bracket and bisect, to 1% of n, which is finer than the Monte Carlo error allows."""
+        low, high, n = 0.0, math.inf, guess if math.isfinite(guess) else 100.0
+        while math.isinf(high) or high - low > max(1, 0.01 * high):
+            if n > MAX_OBSERVATIONS:
+                return math.inf
+            rows = np.array([row])
+            low, high = (low, n) if self.power(rows, self.totals(rows, np.array([n])))[0] >= target else (n, high)
+            n = math.ceil(1.5 * low) if math.isinf(high) else (low + high) // 2 if low else math.floor(high / 1.5)
+        return high
+
+    def result(self, batch: Batch, rows: np.ndarray, n: np.ndarray, power: np.ndarray) -> Power:
+        simulated, model = self.method == "simulation", self.truth.model
+        reasons = self.reasons | {"some simulated samples gave no p-value, and count as not rejected": self.untested}
+        warn_once(notes := batch.notes({reason: holds[rows] for reason, holds in reasons.items()}))
+        error = np.sqrt(power * (1 - power) / self.n_samples) * simulated
+        n, power, error = map(batch.shaped, (n.astype(np.int64) if np.all(n <= MAX_OBSERVATIONS) else n, power, error))
+        return Power(
+            batch,
+            model.name,
+            model.cells,
+            self.method,
+            self.alpha,
+            n,
+            power,
+            error,
+            self.seed if simulated else None,
+            notes,
+        )
+
+
+def power(
+    model: Model,
+    probs: Any,
+    n: Any,
+    divergence: Divergence,
+    statistic: Divergence | None = None,
+    *,
+    alpha: float = 0.05,
+    method: str = "normal",
+    shares: Any = None,
+    test: str = "bootstrap",
+    n_samples: int = 2000,
+    n_resamples: int = 999,
+    rng: Any = None,
+) -> Power:
+    """The chance that `gof` rejects the model at level `alpha`, if the true probabilities are `probs`.
+
+    `n`, the total number of observations, is broadcast with the leading axes of `probs`; groups divide it by `shares`.
+    "normal" uses Corollary 1(c). "simulation" runs `gof(method=test)` on `n_samples` samples.
+
+    >>> from kphi_jax import KPhi, models
+    >>> power(models.linkage(), [0.6, 0.1, 0.1, 0.2], [200, 400], KPhi(2)).power.round(2)
+    array([0.42, 0.71])
+    """
+    sizes = checked_totals(Groups((1,)), n)[..., 0]
+    if not sizes.size or not sizes.all():
+        raise ValueError(f"n must be at least 1, not {n!r}")
+    with quietly():
+        truth = project(model, probs, divergence, shares=shares)
+    planner = _Planner(truth, statistic, alpha, method, test, n_samples, n_resamples, rng)
+    rows, sizes = np.broadcast_arrays(np.arange(truth.batch.size).reshape(truth.batch.shape), sizes)
+    batch = truth.batch if rows.shape == truth.batch.shape else Batch(rows.shape)
+    rows, sizes = rows.ravel(), sizes.ravel()
+    return planner.result(batch, rows, sizes, planner.power(rows, planner.totals(rows, sizes)))
+
+
+def sample_size(
+    model: Model,
+    probs: Any,
+    divergence: Divergence,
+    statistic: Divergence | None = None,
+    *,
+    power: float = 0.8,
+    alpha: float = 0.05,
+    method: str = "normal",
+    shares: Any = None,
+    test: str = "bootstrap",
+    n_samples: int = 2000,
+    n_resamples: int = 999,
+    rng: Any = None,
+) -> Power:
+    """The smallest total `n` at which the test reaches `power`, with the power there. The options are those of `power`."""
+    target = probability("power", power)
+    with quietly():
+        truth = project(model, probs, divergence, shares=shares)
+    planner = _Planner(truth, statistic, alpha, method, test, n_samples, n_resamples, rng)
+    if target <= planner.alpha:
+        raise ValueError(f"power must be above alpha, but {target:g} is not above {alpha:g}")
+    if method == "simulation" and test == "bootstrap" and alpha * (n_resamples + 1) < 1:
+        raise ValueError(f"with {n_resamples} resamples, no p-value is as small as alpha={alpha:g}")
+    rows, sizes = np.arange(truth.batch.size), planner.normal_size(target)
+    if method == "simulation":
+        for row in rows[truth.rows.converged & ~planner.in_model]:
+            sizes[row] = planner.simulated_size(row, sizes[row], target)
+    reached, finite = np.where(planner.in_model, alpha, np.nan), rows[sizes <= MAX_OBSERVATIONS]
+    reached[finite] = planner.power(finite, planner.totals(finite, sizes[finite]))
+    return planner.result(truth.batch, rows, sizes, reached)
