@@ -1,0 +1,42 @@
+"""How far cell counts are from even, for any number of cells and samples on one compilation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kphi_jax.core.divergences import Divergence
+from kphi_jax.core.influence import ALMOST_EMPTY
+from kphi_jax.engine.cells import cell_derivatives
+from kphi_jax.inference.selection.pointwise import in_batches
+
+
+def cell_counts(below: np.ndarray, bins: int) -> np.ndarray:
+    """(rows, bins): how many values of F(x) lie in each (i / bins, (i + 1) / bins]. NaN counts as the first cell."""
+    cells = np.clip(np.ceil(np.nan_to_num(below) * bins).astype(int) - 1, 0, bins - 1)
+    cells += np.arange(len(below))[:, None] * bins
+    return np.bincount(cells.ravel(), minlength=len(below) * bins).reshape(-1, bins)
+
+
+@dataclass(frozen=True, eq=False)
+class Uniformity:
+    """Counts of shape (..., bins) that add up to n. Few of them differ, so each is worked out once."""
+
+    counts: np.ndarray
+    n: float
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values, places = np.unique(self.counts, return_inverse=True)
+        return values / self.n, np.full(len(values), 1 / self.counts.shape[-1]), places.reshape(self.counts.shape)
+
+    def divergences(self, divergence: Divergence) -> np.ndarray:
+        shares, even, places = self._table
+        terms = in_batches(lambda pair: divergence(*pair), (shares[:, None], even[:, None]), 256)
+        return terms[places].sum(axis=-1)
+
+    def slopes(self, divergence: Divergence) -> np.ndarray:
+        """The divergence's derivatives in the shares. Where one is infinite, an empty cell counts as half a value."""
+        shares, even, places = self._table
+        inner = np.where(shares > 0, shares, 0.5 / self.n if divergence.steep_at_empty else ALMOST_EMPTY)
+        return cell_derivatives(divergence, shares, inner, even)[0][places]
