@@ -30,17 +30,6 @@ class Comparison(Decision):
         return self.described({"cells": listed(self.cells), "method": self.method} | penalty, [])
 
 
-def weigh(first: Misfit, second: Misfit, unbiased: np.ndarray, alpha: float, curved: bool) -> Evidence:
-    """Test a difference between two misfits from which their biases have been taken."""
-    error = first.error_against(second)
-    if not curved:
-        return Evidence.normal(unbiased, error, alpha)
-    limit, z = first.limit_against(second), critical_value(alpha)
-    mirrored = limit.mirrored()
-    statistic = mirrored.distance_below_zero(-unbiased) - limit.distance_below_zero(unbiased)
-    return Evidence(statistic, unbiased - mirrored.upper_margin(z), unbiased + limit.upper_margin(z), error)
-
-
 def compare(
     fit_a: Fit,
     fit_b: Fit,
@@ -72,7 +61,12 @@ def compare(
         first, second = misfits
         bias = first.bias - second.bias
         difference = scores[part, 0] - scores[part, 1] - bias
-        return weigh(first, second, difference, alpha, rivals.curved), difference, bias
+        error = first.error_against(second)
+        if not rivals.curved:
+            return Evidence.normal(difference, error, alpha), difference, bias
+        limit = first.limit_against(second)
+        low, high = limit.interval(difference, critical_value(alpha))
+        return Evidence(limit.statistic(difference), low, high, error), difference, bias
 
     (evidence, difference, bias), doubts = rivals.in_chunks(of_chunk)
     valid, obstacles = rivals.testable(0, 1, evidence.error, evidence.statistic)

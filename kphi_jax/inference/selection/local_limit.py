@@ -10,7 +10,7 @@ more spread out than a standard normal variable. A half-space, the paper's case,
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,17 @@ class LocalLimit(NamedTuple):
     @classmethod
     def of(cls, slope: np.ndarray, directions: np.ndarray, bends: np.ndarray) -> "LocalLimit":
         """From the slope (rows, m) and from B = directions′ bends directions, with directions of shape (rows, s, m)."""
-        reduced = np.linalg.qr(np.concatenate([directions, slope[:, None]], axis=1).mT, mode="r")
+        reduced: Any = np.linalg.qr(np.concatenate([directions, slope[:, None]], axis=1).mT, mode="r")
         curvatures, axes = np.linalg.eigh(reduced[..., :-1] @ bends @ reduced[..., :-1].mT)
         return cls((axes.mT @ reduced[..., -1:])[..., 0].T.copy(), curvatures.T.copy())
+
+    def statistic(self, unbiased: np.ndarray) -> np.ndarray:
+        """On the standard normal scale, for a difference less its bias. It is 0 where even the sign is in doubt."""
+        return self.mirrored().distance_below_zero(-unbiased) - self.distance_below_zero(unbiased)
+
+    def interval(self, unbiased: np.ndarray, z: float) -> tuple[np.ndarray, np.ndarray]:
+        """The population's differences against which the statistic would be at most z in size."""
+        return unbiased - self.mirrored().upper_margin(z), unbiased + self.upper_margin(z)
 
     def mirrored(self) -> "LocalLimit":
         """With the two models exchanged."""
@@ -63,7 +71,7 @@ class LocalLimit(NamedTuple):
         return self.slopes / (self.top - self.curvatures + shift)
 
     def _shift(self, too_long: Callable[[np.ndarray], np.ndarray], largest: np.ndarray) -> np.ndarray:
-        """Bisect on the log scale. The callers use the dual's value, whose error is of second order and on the safe side."""
+        """Bisect on the log scale. Callers use the dual's value, whose error is of second order, and safe."""
         shift, stride = largest * np.exp(-20.0), 10.0
         for _ in range(26):
             shift = shift * np.where(too_long(self._step(shift)), np.exp(stride), np.exp(-stride))

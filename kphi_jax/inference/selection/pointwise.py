@@ -119,7 +119,7 @@ def _quantile(family: Family, fitted: Array, level: Array, guess: Array) -> tupl
         return iteration + 1, jnp.where(done, x, jnp.where(trusted, newton, midway)), low, high, done
 
     low, high = (jnp.asarray(end, float) for end in family.support)
-    start = jnp.zeros((), int), guess, low, high, jnp.zeros((), bool)
+    start: tuple[Array, ...] = jnp.zeros((), int), guess, low, high, jnp.zeros((), bool)
     edge = lax.while_loop(lambda state: ~state[4] & (state[0] < 90), improve, start)[1]
     slopes = _along(lambda point: family.cdf(edge, **space.unflatten(point)), space.chart(fitted).basis)(fitted)
     return edge, family.logpdf(edge, **params), slopes

@@ -26,7 +26,7 @@ class Misfit(NamedTuple):
     directions: np.ndarray  # (rows, s, m)
     bends: np.ndarray  # (rows, s, s)
     singular: np.ndarray
-    floored: np.ndarray
+    floored: np.ndarray  # (rows, m)
 
     @property
     def bias(self) -> np.ndarray:
@@ -143,7 +143,7 @@ class Rivals:
             common = replace(linears[0], probs=np.nan_to_num([linear.probs for linear in linears]).max(axis=0))
             with np.errstate(all="ignore"):
                 misfits = [self._misfit(linear, common) for linear in linears]
-                return function(misfits, part), [one.singular for one in misfits], misfits[0].floored
+                return function(misfits, part), [one.singular for one in misfits], misfits[0].floored.any(axis=1)
 
         results, singular, floored = self.fits[0].in_chunks(of_chunk)
         doubts: dict[str, np.ndarray] = {}
@@ -172,7 +172,7 @@ class Rivals:
         directions, bends = self._curvature(linear) if self.curved else (np.empty((rows, 0, m)), np.empty((rows, 0, 0)))
         by_cell = np.concatenate([linear.misfit_gradient(self.judge)[:, None], directions], axis=1)
         root = common.root(by_cell, *involved)
-        return Misfit(root[:, 0], root[:, 1:], bends, linear.singular, common.floored(*involved).any(axis=1))
+        return Misfit(root[:, 0], root[:, 1:], bends, linear.singular, common.floored(*involved))
 
     def _curvature(self, linear: Linear) -> tuple[np.ndarray, np.ndarray]:
         """M′G + G′M + G′HG, with the judge's H and M and the estimator's G, as directions′ bends directions.

@@ -50,7 +50,7 @@ def edge_levels(bins: Sequence[int]) -> np.ndarray:
 
 
 def count_up_to(rising: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """(rows, levels): how many values of each sorted row are at most each level. A binary search in all rows at once."""
+    """(rows, levels): how many values of each sorted row are at most each level. One binary search for all."""
     n, found = rising.shape[1], np.zeros((len(rising), len(levels)), int)
     for power in reversed(range(n.bit_length())):
         further = np.minimum(found + 2**power, n)

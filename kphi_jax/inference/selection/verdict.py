@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Decision(BatchResult):
     notes: tuple[str, ...]
 
     tabulated = ("difference", "low", "high", "sigma", "statistic", "pvalue")
-    exported = ("models", "divergence", "alpha", "misfits", *tabulated, "preferred", "notes")
+    exported: ClassVar[tuple[str, ...]] = ("models", "divergence", "alpha", "misfits", *tabulated, "preferred", "notes")
 
     def columns(self) -> dict[str, np.ndarray]:
         return super().columns() | {"preferred": self.batch.rows(-1 if self.preferred is None else self.preferred)}
