@@ -13,6 +13,15 @@ from kphi_jax.inference.goodness import gof
 from kphi_jax.inference.intervals import confint
 from kphi_jax.inference.misfit import lack_of_fit, project
 from kphi_jax.inference.planning import power, sample_size
+from kphi_jax.inference.selection import (
+    compare,
+    compare_nested,
+    compare_pit,
+    compare_pit_grid,
+    population_ratio,
+    population_ratio_pit,
+    select,
+)
 from kphi_jax.inference.weighted_chi2 import weighted_chi2
 from kphi_jax.study import Study
 
@@ -31,6 +40,10 @@ __all__ = [
     "Simplex",
     "Status",
     "Study",
+    "compare",
+    "compare_nested",
+    "compare_pit",
+    "compare_pit_grid",
     "confint",
     "core",
     "families",
@@ -39,8 +52,11 @@ __all__ = [
     "lack_of_fit",
     "model",
     "models",
+    "population_ratio",
+    "population_ratio_pit",
     "power",
     "project",
     "sample_size",
+    "select",
     "weighted_chi2",
 ]

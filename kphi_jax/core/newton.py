@@ -57,7 +57,8 @@ def first_lowest(tried: Any) -> tuple[Any, Any]:
     values = xp.where(xp.isnan(tried.value), xp.inf, tried.value)
     lowest = values.min(axis=-1, keepdims=True)
     tied = values <= lowest + 10 * rounding(xp.where(xp.isinf(lowest), 0, lowest), tried.unit)
-    return xp.argmax(tied * (1 + tried.converged), axis=-1), tied
+    count = values.shape[-1]
+    return (xp.arange(count) + count * (2 * ~tied + ~tried.converged)).min(axis=-1) % count, tied
 
 
 def newton(objective: Objective, start: Array) -> Solution:

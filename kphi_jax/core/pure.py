@@ -53,7 +53,9 @@ def estimate(
         starts = [space.flatten(start or {})[None]] if start is not None or points is None else []
         if points is not None:
             values = jax.vmap(jax.vmap(objective.of_probs))(candidate_probs)
-            starts.append(jnp.asarray(points)[jnp.arange(own), jnp.argmin(jnp.nan_to_num(values, nan=jnp.inf), axis=1)])
+            starts.append(
+                jnp.asarray(points)[jnp.arange(own), jax.lax.argmin(jnp.nan_to_num(values, nan=jnp.inf), 1, jnp.int32)]
+            )
         solved = jax.vmap(lambda one: newton(objective, one))(jnp.concatenate(starts))
         best = first_lowest(solved)[0]
         valid = solved.converged[best] & jnp.all(counts >= 0) & (counts.sum() > 0)

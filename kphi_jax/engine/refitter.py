@@ -138,7 +138,7 @@ class Refitter:
         common = doubts > row_sizes[order[firsts]] * self._audited_share / 8
         affordable = 2**12 // (kernels.hessian_cost(model) * len(doubts))
         quota = np.where(common, np.maximum(np.ceil(doubts * self._audited_share), affordable), 0)
-        quota += np.bincount(row_of, np.isinf(values[order]))
+        quota = quota + np.bincount(row_of, np.isinf(values[order]))
         done = np.zeros_like(quota)
         while (due := (rank >= done[row_of]) & (rank < quota[row_of])).any():
             chosen = order[due]

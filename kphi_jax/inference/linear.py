@@ -138,7 +138,9 @@ class Linear:
         frequencies, weights = groups.frequencies(self.counts)
         inner = variance_frequencies(groups, statistic, self.counts)
         by_q, by_p, _ = cell_derivatives(statistic, frequencies, inner, self.probs)
-        by_q, by_p = (np.where(self.probs == 0, 0, weights * slope) for slope in (by_q, by_p))
+        # The term that a rule gives an empty cell does not depend on its frequency.
+        ruled = (self.counts == 0) & ((self.probs == 0) | bool(statistic.empty_rule))
+        by_q, by_p = np.where(ruled, 0, weights * by_q), np.where(self.probs == 0, 0, weights * by_p)
         return by_q + ((self.jacobian @ by_p[:, :, None]).mT @ self.response)[:, 0]
 
     def curvatures(self, statistic: Divergence) -> np.ndarray:

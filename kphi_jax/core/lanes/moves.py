@@ -25,7 +25,7 @@ def _broadcast(x: np.ndarray, *, shape: tuple, broadcast_dimensions: tuple, **_:
 def _pad(x: np.ndarray, value: np.ndarray, *, padding_config: tuple) -> np.ndarray:
     for axis, (before, after, between) in enumerate(padding_config):
         x = np.moveaxis(x, axis, 0)
-        padded = np.full((before + len(x) + max(len(x) - 1, 0) * between + after, *x.shape[1:]), value[()], object)
+        padded = np.full((before + len(x) + max(len(x) - 1, 0) * between + after, *x.shape[1:]), value, object)
         places = before + np.arange(len(x)) * (between + 1)
         kept = (places >= 0) & (places < len(padded))
         padded[places[kept]] = x[kept]
