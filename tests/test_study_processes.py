@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import textwrap
 
 import pandas as pd
 import pytest
@@ -28,13 +27,6 @@ def trial(rng, size, n):
     return {"x": rng.normal(n, size=size)}
 
 study = Study(trial, {"n": [1, 2, 3]}, n_replicates=20, seed=4, block=5)
-"""
-
-COMMAND = """
-import argparse, sys
-from kphi_jax.study import command
-command.add_arguments(parser := argparse.ArgumentParser())
-sys.exit(command.run(parser.parse_args()))
 """
 
 CLUSTER = """
@@ -86,7 +78,7 @@ def file(tmp_path):
 
 
 def start(*arguments, **environment):
-    line = [sys.executable, "-c", COMMAND, *map(str, arguments)]
+    line = [sys.executable, "-m", "kphi_jax", "study", *map(str, arguments)]
     return subprocess.Popen(line, env=os.environ | environment, stdout=subprocess.DEVNULL)
 
 
@@ -106,6 +98,7 @@ def test_shards_write_to_one_folder_at_the_same_time(file, tmp_path):
 def test_after_kill_9_only_the_missing_blocks_are_run(file, tmp_path, capsys):
     out = tmp_path / "out"
     assert start(file, "--out", out, KILL_AT=str(out)).wait(120) == -signal.SIGKILL
+    assert "def trial(rng, size, n):" in (out / "manifest.json").read_text()
     assert Study.open(out).n_finished.tolist() == [20, 20, 0]
     saved = {path: path.stat().st_mtime_ns for path in out.rglob("*.npz")}
     assert run_here(file, "--out", out) == 0
@@ -139,7 +132,7 @@ def test_the_command_needs_one_study(ending, message, file, tmp_path):
 def cluster_run(tmp_path_factory):
     pytest.importorskip("distributed")
     folder = tmp_path_factory.mktemp("cluster")
-    (folder / "script.py").write_text(textwrap.dedent(CLUSTER))
+    (folder / "script.py").write_text(CLUSTER)
     finished = subprocess.run(
         [sys.executable, folder / "script.py", folder], capture_output=True, text=True, timeout=300
     )

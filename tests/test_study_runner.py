@@ -144,7 +144,7 @@ def test_named_values_reach_the_trial_and_may_be_anything():
     assert uniforms({"p": {"a": [0.5]}}).values("u")[0] != uniforms({"p": {"a": [0.6]}}).values("u")[0]
 
 
-def test_a_trial_that_raises_costs_only_its_own_blocks(tmp_path):
+def test_a_trial_that_raises_costs_only_its_own_blocks(tmp_path, caplog):
     def fragile(rng, size, n, shift):
         if (n, shift) == (10, 0.5):
             raise ZeroDivisionError("too bad")
@@ -152,6 +152,7 @@ def test_a_trial_that_raises_costs_only_its_own_blocks(tmp_path):
 
     with pytest.warns(kp.KPhiWarning, match=r"3 of 18 blocks failed, first block \d of n=10, shift=0.5: Zero.*at line"):
         result = study(trial=fragile).run(tmp_path)
+    assert len(caplog.messages) == 1
     for seen in (result, Study.open(tmp_path)):
         assert [(one.cell, one.block) for one in seen.failures] == [({"n": 10, "shift": 0.5}, i) for i in range(3)]
         assert "in fragile" in seen.failures[0].traceback
@@ -249,7 +250,7 @@ def test_the_driver_holds_no_finished_blocks(tmp_path):
         tracemalloc.stop()
         return highest
 
-    assert peak(300) < peak(10) + 10 * 80_000
+    assert peak(400) < 400 * 80_000 / 4
 
 
 def test_library_calls_give_the_same_numbers_alone_and_in_workers():

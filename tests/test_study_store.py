@@ -168,6 +168,7 @@ def test_a_damaged_block_is_noticed_and_redone(damage, tmp_path):
     untouched = [path.stat().st_mtime_ns for path in blocks_in(tmp_path)[1:]]
     with pytest.raises(ValueError, match="damaged or gone"):
         earlier.mean("x")
+    assert "6 of 6 blocks" in repr(earlier)
     with pytest.warns(kp.KPhiWarning, match="damaged blocks"):
         assert len(Study.open(tmp_path).to_frame()) == 20
     assert study().run(tmp_path).notes == ("blocks that were found damaged and run again: 1",)
@@ -177,13 +178,13 @@ def test_a_damaged_block_is_noticed_and_redone(damage, tmp_path):
 
 def test_a_full_disk_loses_nothing_that_was_saved(tmp_path, monkeypatch):
     def filling(path, mode):
-        if len(blocks_in(tmp_path)) == 2:
+        if mode == "wb" and len(blocks_in(tmp_path)) == 2:
             Path(path).write_bytes(b"half")
             raise OSError(errno.ENOSPC, "No space left on device")
         return open(path, mode)
 
     monkeypatch.setattr(files, "open", filling, raising=False)
-    with pytest.raises(OSError, match="No space left.*saved so far are kept") as raised:
+    with pytest.raises(OSError, match=r"No space left.*saved so far are kept") as raised:
         study().run(tmp_path)
     monkeypatch.undo()
     assert (raised.value.errno, list(tmp_path.rglob(".*"))) == (errno.ENOSPC, [])
@@ -239,7 +240,7 @@ def test_a_damaged_grid_is_restored_by_a_run(tmp_path):
     study().run(tmp_path)
     grid = tmp_path / "grid.json"
     grid.write_text(grid.read_text().replace('"label": 2', '"label": 3'))
-    with pytest.raises(ValueError, match="grid.json is missing or damaged"):
+    with pytest.raises(ValueError, match=r"grid.json is missing or damaged"):
         Study.open(tmp_path)
     study().run(tmp_path)
     assert Study.open(tmp_path).cells == [{"n": 1}, {"n": 2}]
@@ -247,7 +248,7 @@ def test_a_damaged_grid_is_restored_by_a_run(tmp_path):
 
 def test_other_peoples_files_are_no_study(tmp_path):
     (tmp_path / "thesis.tex").touch()
-    with pytest.raises(ValueError, match="holds thesis.tex but no study"):
+    with pytest.raises(ValueError, match=r"holds thesis.tex but no study"):
         study().run(tmp_path)
     with pytest.raises(ValueError, match="is a file"):
         study().run(tmp_path / "thesis.tex")

@@ -95,6 +95,14 @@ def test_an_unfinished_cell_is_nan_and_noted(tmp_path):
     assert summary.notes == ("the study is unfinished: 1 of 2 blocks are missing",)
 
 
+def test_blocks_that_lack_an_output_are_noted(tmp_path):
+    Study(lambda rng, size: {"x": np.ones(size)}, {}, n_replicates=2, seed=0, block=2, version=1).run(tmp_path)
+    wider = Study(lambda rng, size: {"x": [1, 1], "y": ["a", "b"]}, {}, n_replicates=4, seed=0, block=2, version=1)
+    result = wider.run(tmp_path)
+    assert result.share("y", "a").notes == ("some finished blocks lack 'y': see n_used",)
+    assert result.to_frame()["y"].isna().tolist() == [True, True, False, False]
+
+
 def test_results_export_themselves(result):
     summary = pickle.loads(pickle.dumps(result.rejection_rate()))
     assert json.loads(json.dumps(summary.to_dict()))["cells"] == {"mu": [0, 1]}

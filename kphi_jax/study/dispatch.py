@@ -31,7 +31,11 @@ def run_on(executor: Executor, in_flight: int | None, job: Job, tasks: Iterator[
     sent, run = job if isinstance(executor, ThreadPoolExecutor) else job.packed(), uuid.uuid4().hex
     workers = getattr(executor, "_max_workers", None)
     window = in_flight or (4 * workers if isinstance(workers, int) else DEFAULT_IN_FLIGHT)
-    return _keep_busy(functools.partial(executor.submit, run_study_block, sent, run), window, tasks, deliver)
+
+    def submit(cell: int, number: int) -> Future:
+        return executor.submit(run_study_block, sent, run, cell, number)
+
+    return _keep_busy(submit, window, tasks, deliver)
 
 
 def _keep_busy(submit: Callable[..., Future], window: int, tasks: Iterator[Task], deliver: Deliver) -> str | None:

@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 from kphi_jax.core.divergences import Divergence
+from kphi_jax.core.family import Family
 from kphi_jax.core.model import Model
 from kphi_jax.study.content import NoContent, content, digest
 from kphi_jax.study.source import enclosed, globals_used, source_text
@@ -44,7 +45,7 @@ class Identity:
     def doubts(self, stored: "Identity") -> tuple[str, ...]:
         """Changes around the trial. They may be as harmless as a log file's name, so they are no ground for refusal."""
         changed = [name for name, known in self.surroundings.items() if stored.surroundings.get(name, known) != known]
-        if self.version is not None or not changed:
+        if not changed:
             return ()
         return (
             f"the trial uses {', '.join(changed)}, which changed after this folder was begun: if that changes the "
@@ -69,12 +70,14 @@ def identify(trial: Callable[..., Any], seed: int, block: int, version: Any) -> 
             raise TypeError(f"the trial {trial!r} has no source text to be recognised by: pass version=")
         return Identity(seed, block, version, "", {})
     surroundings: dict[str, str] = {}
-    _survey(function, {f"self.{name}": value for name, value in getattr(owner, "__dict__", {}).items()}, surroundings)
+    if version is None:
+        attributes = {f"self.{name}": value for name, value in getattr(owner, "__dict__", {}).items()}
+        _survey(function, attributes, surroundings)
     return Identity(seed, block, version, "\n".join([source_text(function), *bound]), surroundings)
 
 
 def _known(value: Any) -> str:
-    with contextlib.suppress(NoContent):
+    with contextlib.suppress(NoContent, ValueError):  # a faulty model is for the trial to report
         known = content(value)
         return repr(known) if len(repr(known)) <= 80 else digest(known)
     return f"a {type(value).__name__}"
@@ -88,9 +91,7 @@ def _survey(function: FunctionType, others: Mapping[str, Any], found: dict[str, 
         if isinstance(value, FunctionType) and value.__module__ == function.__module__:
             found[name] = digest(source_text(value))
             _survey(value, {}, found)
-        elif isinstance(value, Model):  # by its text, so that a cluster's driver need not start JAX
-            found[name] = _known(value.function)
-        elif isinstance(value, str | int | float | tuple | Divergence) or _is_small_table(value):
+        elif isinstance(value, str | int | float | tuple | Divergence | Model | Family) or _is_small_table(value):
             found[name] = _known(value)
 
 

@@ -40,7 +40,7 @@ class Job:
         try:
             with jax.enable_x64(self.x64):
                 returned = self.trial(block_generator(self.seed, key, number), plan.block, **pick(self.values, cell))
-            outputs, here = checked_outputs(returned, plan), this_platform()
+                outputs, here = checked_outputs(returned, plan), this_platform()
             header = {"cell": plan.labels(cell), "number": number, "platform": here}
             return Finished(encode(Address(self.study, key, number), outputs, header), here)
         except (Exception, SystemExit) as error:
@@ -95,7 +95,12 @@ def this_platform() -> dict[str, str]:
     """What the last digits of a result depend on."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     device = chosen if hasattr(chosen, "device_kind") else jax.devices(chosen)[0]
-    return {"device": device.device_kind, "machine": platform.machine(), **library_versions()}
+    return {"device": device.device_kind, "machine": platform.machine(), "float": default_float(), **library_versions()}
+
+
+def default_float() -> str:
+    """The precision of the user's own JAX code. The library's is always float64."""
+    return jax.dtypes.canonicalize_dtype(float).name
 
 
 @functools.cache

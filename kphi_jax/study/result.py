@@ -1,5 +1,6 @@
 """The result of a study, and its summaries."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -78,6 +79,13 @@ class StudyResult(Replicates, Result):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"path": self.path and str(self.path)}
 
+    def _some_outputs(self) -> list[str]:
+        """Those of one block. Printing should neither read a whole study nor fail at another shard's damaged block."""
+        with contextlib.suppress(ValueError):
+            for _, outputs in self._blocks(int(self._finished.any(axis=1).argmax())):
+                return list(outputs)
+        return []
+
     def report(self) -> Report:
         facts = {
             "cells": f"{self._plan.n_cells:,}",
@@ -85,7 +93,7 @@ class StudyResult(Replicates, Result):
             "finished": f"{np.count_nonzero(self._finished):,} of {self._finished.size:,} blocks",
             "seed": self.seed,
             "version": self.version,
-            "outputs": ", ".join(self.outputs) or None,
+            "outputs": ", ".join(self._some_outputs()) or None,
             "folder": self.path,
         }
         axes = self._plan.axes
@@ -137,7 +145,7 @@ class StudyResult(Replicates, Result):
         truth: Any = _NO_TRUTH,
         text: bool = False,
     ) -> Summary:
-        entries = []
+        entries, short, n_finished = [], False, self.n_finished
         if isinstance(truth, str) and truth not in self._plan.axes:
             names, truth = [*names, truth], _AN_OUTPUT
         for cell, labels in enumerate(self.cells):
@@ -153,6 +161,7 @@ class StudyResult(Replicates, Result):
                         used[column] += int(kept.sum())
                         if kept.any():
                             totals[column].add(values[kept])
+                short |= min(seen.values(), default=0) < n_finished[cell]
                 for column in seen or [names[0]]:
                     estimate = totals[column].result() if used[column] else Estimate()
                     entries.append((labels, column, *estimate, used[column], seen[column] - used[column]))
@@ -161,6 +170,8 @@ class StudyResult(Replicates, Result):
         if self._finished.any() and not (n_used + n_nan).any():
             raise self._no_output(next((name for name in names if name not in self.outputs), names[0]))
         notes = self._unfinished_note() + ["replicates that are NaN are left out: see n_nan"] * bool(n_nan.any())
+        if short:
+            notes.append(f"some finished blocks lack {' or '.join(map(repr, names))}: see n_used")
         by_axis = {name: [labels[name] for labels in cells] for name in self._plan.axes}
         tested = pvalues if kind is Uniformity else None
         return Summary(title, by_axis, list(outputs), estimates, errors, tested, n_used, n_nan, tuple(notes))

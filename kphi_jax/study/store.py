@@ -1,7 +1,7 @@
 """Where blocks are kept: in a folder, in the format that docs/studies.md defines, or in memory."""
 
-import contextlib
 import dataclasses
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -105,11 +105,11 @@ class FolderStore:
         }
         return Plan(axes, grid["n_replicates"], block)
 
-    def _folder(self, key: str) -> Path:
-        return self.path / "blocks" / key
+    def _folder(self, key: str) -> str:
+        return os.path.join(self.path, "blocks", key)
 
-    def _file(self, key: str, number: int, ending: str) -> Path:
-        return self._folder(key) / f"{number:08d}{ending}"
+    def _file(self, key: str, number: int, ending: str) -> str:
+        return os.path.join(self._folder(key), f"{number:08d}{ending}")
 
     def _numbers(self, key: str, ending: str) -> Iterator[int]:
         pattern = re.compile("[0-9]{8}" + re.escape(ending))
@@ -127,7 +127,7 @@ class FolderStore:
                 self._recorded.append(outcome.platform)
             # No wait for the disk: a block that a power cut spoils fails its checksum, and is done again.
             files.write_atomically(self._file(key, number, _BLOCK), outcome.data)
-            self._file(key, number, _FAILURE).unlink(missing_ok=True)
+            files.remove(self._file(key, number, _FAILURE))
         except OSError as error:
             advice = "the blocks saved so far are kept, and the next run does the rest"
             raise OSError(error.errno, f"cannot write to {self.path} ({error.strerror or error}): {advice}") from error
@@ -139,9 +139,7 @@ class FolderStore:
         return self._numbers(key, _BLOCK)
 
     def read(self, key: str, number: int) -> bytes:
-        with contextlib.suppress(FileNotFoundError):
-            return self._file(key, number, _BLOCK).read_bytes()
-        return b""
+        return files.read_bytes(self._file(key, number, _BLOCK))
 
     def failures(self, key: str) -> Iterator[tuple[int, Failed]]:
         for number in self._numbers(key, _FAILURE):

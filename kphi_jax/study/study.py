@@ -1,12 +1,12 @@
 """`Study`: a trial, a grid of conditions and a seed."""
 
 import inspect
+import logging
 import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import Any
 
-import jax
 import numpy as np
 
 from kphi_jax.core.limits import MAX_STORED_VALUES, whole_number
@@ -16,7 +16,7 @@ from kphi_jax.study import dispatch
 from kphi_jax.study.grid import MAX_BLOCKS, Plan, read_grid
 from kphi_jax.study.identity import identify
 from kphi_jax.study.inventory import Shard, take_inventory
-from kphi_jax.study.job import Job
+from kphi_jax.study.job import Job, default_float
 from kphi_jax.study.outcome import Failed, Failure, Finished
 from kphi_jax.study.result import StudyResult
 from kphi_jax.study.store import FolderStore, MemoryStore, Store
@@ -102,7 +102,7 @@ class Study:
     ) -> list[str]:
         """Marks the blocks in `finished` as they are saved, and says what went wrong."""
         identity, plan = self._identity, self._plan
-        job = Job(self._trial, self._values, plan, identity.seed, identity.digest, bool(jax.enable_x64.value))
+        job = Job(self._trial, self._values, plan, identity.seed, identity.digest, default_float() == "float64")
         count, tasks = part.of(finished).size - int(part.of(finished).sum()), part.missing(finished)
         first: Failure | None = None
         n_failed, trouble = 0, []
@@ -113,7 +113,11 @@ class Study:
             store.save(plan.key(cell), number, outcome)
             finished[task] = isinstance(outcome, Finished)
             if isinstance(outcome, Failed):
-                first, n_failed = first or Failure(plan.labels(cell), number, *outcome), n_failed + 1
+                n_failed += 1
+                if first is None:
+                    first = Failure(plan.labels(cell), number, *outcome)
+                    # Said at once, since the run may go on for hours. A warning could be set to end it.
+                    logging.getLogger("kphi_jax").warning("The study goes on without %s%s", first, first.place)
             advance()
 
         with progress(count, "study") as advance:
