@@ -22,10 +22,10 @@ class LocalLimit(NamedTuple):
     curvatures: np.ndarray
 
     @classmethod
-    def of(cls, slope: np.ndarray, directions: np.ndarray, bends: np.ndarray) -> "LocalLimit":
-        """From the slope (rows, m) and from B = directions′ bends directions, with directions of shape (rows, s, m)."""
-        reduced: Any = np.linalg.qr(np.concatenate([directions, slope[:, None]], axis=1).mT, mode="r")
-        curvatures, axes = np.linalg.eigh(reduced[..., :-1] @ bends @ reduced[..., :-1].mT)
+    def of(cls, directions: np.ndarray, bends: np.ndarray) -> "LocalLimit":
+        """For B = directions′ bends directions. Of the directions (rows, s, m), the last is the slope."""
+        reduced: Any = np.linalg.qr(directions.mT, mode="r")
+        curvatures, axes = np.linalg.eigh(reduced @ bends @ reduced.mT)
         return cls((axes.mT @ reduced[..., -1:])[..., 0].T.copy(), curvatures.T.copy())
 
     def statistic(self, unbiased: np.ndarray) -> np.ndarray:
@@ -52,8 +52,8 @@ class LocalLimit(NamedTuple):
         """What to add to the difference less its bias for an upper bound at the level Φ(z)."""
         shift = self._shift(lambda step: np.sum(step**2, axis=0) > z**2, self.steepness / z)
         rise = ((self.top + shift) * z**2 + np.sum(self.slopes * self._step(shift), axis=0)) / 2
-        # A parabola is not trusted past its vertex, where it has risen half as much as its tangent.
-        return self.top / 2 + np.maximum(rise, z * self.steepness / 2)
+        # Curvature may only widen the margin. Letting it narrow one makes small p-values far too small when n is modest.
+        return self.top / 2 + np.maximum(rise, z * self.steepness)
 
     def distance_below_zero(self, unbiased: np.ndarray) -> np.ndarray:
         """The z at which the upper bound reaches 0, and 0 if the bound is never negative."""
@@ -64,7 +64,7 @@ class LocalLimit(NamedTuple):
             self.steepness * np.maximum(2 * self.steepness / wanted, np.sqrt(self.top / wanted)),
         )
         squared = (2 * wanted - np.sum(self.slopes * self._step(shift), axis=0)) / (self.top + shift)
-        return np.where(gap <= 0, 0, np.minimum(np.sqrt(np.maximum(squared, 0)), 2 * wanted / self.steepness))
+        return np.where(gap <= 0, 0, np.minimum(np.sqrt(np.maximum(squared, 0)), wanted / self.steepness))
 
     def _step(self, shift: np.ndarray) -> np.ndarray:
         """The step that raises the difference most among those of its length. `top + shift` is its multiplier."""

@@ -169,7 +169,7 @@ def _limit_weights(small: Fit, large: Fit, null: Projection, df: int) -> tuple[n
     true = Projection(small.model, small.divergence, small.batch, small.rows._replace(counts=null.rows.counts))
     rivals = Rivals((true, null), ("", ""), small.divergence, curved=True)
     (curvatures, singular), _ = rivals.in_chunks(
-        lambda pair, _: (pair[0].limit_against(pair[1]).curvatures.T, pair[0].singular | pair[1].singular)
+        lambda pair, _: (pair[0].limit_against(pair[1], skewed=False).curvatures.T, pair[0].singular | pair[1].singular)
     )
     weights = np.maximum(curvatures[:, ::-1][:, : max(df, 1)], 0) * (small.divergence.statistic_factor / 2)
     pinned = null.rows.on_boundary & ~small.rows.on_boundary

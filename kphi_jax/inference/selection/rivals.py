@@ -27,6 +27,7 @@ class Misfit(NamedTuple):
     bends: np.ndarray  # (rows, s, s)
     singular: np.ndarray
     floored: np.ndarray  # (rows, m)
+    skewness: np.ndarray  # (rows, m), of the cells' counts
 
     @property
     def bias(self) -> np.ndarray:
@@ -40,11 +41,20 @@ class Misfit(NamedTuple):
         )
         return np.where(error <= 1e-12 * (own + theirs), 0, error)
 
-    def limit_against(self, other: "Misfit") -> LocalLimit:
+    def limit_against(self, other: "Misfit", skewed: bool = True) -> LocalLimit:
+        """If `skewed`, allow for the standard error's own dependence on the frequencies.
+
+        By the Cornish-Fisher expansion, that acts as a further curvature along the slope: 2/3 of the difference's
+        third cumulant over its variance. It vanishes in the limit, but evens out the two tails in small samples.
+        """
+        slope = self.slope - other.slope
         (rows, own, _), theirs = self.bends.shape, other.bends.shape[1]
-        bends = np.zeros((rows, own + theirs, own + theirs))
-        bends[:, :own, :own], bends[:, own:, own:] = self.bends, -other.bends
-        parts = self.slope - other.slope, np.concatenate([self.directions, other.directions], axis=1), bends
+        bends = np.zeros((rows, own + theirs + 1, own + theirs + 1))
+        bends[:, :own, :own], bends[:, own:-1, own:-1] = self.bends, -other.bends
+        if skewed:
+            squares = slope**2
+            bends[:, -1, -1] = 2 / 3 * np.sum(squares * slope * self.skewness, axis=1) / squares.sum(axis=1) ** 2
+        parts = np.concatenate([self.directions, other.directions, slope[:, None]], axis=1), bends
         # LAPACK refuses NaN. The difference of such a row is NaN in any case.
         return LocalLimit.of(*(np.where(np.isfinite(part), part, 0) for part in parts))
 
@@ -172,7 +182,8 @@ class Rivals:
         directions, bends = self._curvature(linear) if self.curved else (np.empty((rows, 0, m)), np.empty((rows, 0, 0)))
         by_cell = np.concatenate([linear.misfit_gradient(self.judge)[:, None], directions], axis=1)
         root = common.root(by_cell, *involved)
-        return Misfit(root[:, 0], root[:, 1:], bends, linear.singular, common.floored(*involved))
+        skewness = np.maximum(common.counts, 0.5) ** -0.5
+        return Misfit(root[:, 0], root[:, 1:], bends, linear.singular, common.floored(*involved), skewness)
 
     def _curvature(self, linear: Linear) -> tuple[np.ndarray, np.ndarray]:
         """M′G + G′M + G′HG, with the judge's H and M and the estimator's G, as directions′ bends directions.
