@@ -11,10 +11,11 @@ from jax import Array
 
 from kphi_jax.core.domains import Interval, Positive
 from kphi_jax.core.family import Family, between
+from kphi_jax.core.vector_math import polynomial
 from kphi_jax.families.continuous import moments
 from kphi_jax.families.elementary import expm1_ratio, log1p_ratio, log_deviance, stirling_error, stirling_series
 from kphi_jax.families.series import differentiable, sum_terms
-from kphi_jax.families.special import beta_fraction, beta_link
+from kphi_jax.families.special import beta_fraction, beta_step
 
 MAX_UNROLLED = 32  # values whose probabilities come from a recurrence, which is faster than logarithms
 _COUNTS = (0, math.inf)
@@ -62,10 +63,10 @@ def _tail_sum(k: Array, mean: Array, dispersion: Array) -> Array:
     """P(X > k) / P(k + 1) by the incomplete beta's fraction; or below the mean, P(X ≤ k) / P(k) term by term."""
     upper, rate = _in_upper_tail(k, mean, dispersion), mean / (1 + mean * dispersion)
 
-    def step(n: Array, inverse: Array) -> tuple[Array, Array]:
-        link, left = beta_link(n, k + 1, rate * dispersion, rate) * inverse, jnp.maximum(k - n, 0)
-        numerator = jnp.where(upper, link, jnp.maximum(k + 1 - n, 0))
-        return numerator, jnp.where(upper, 1 - link, rate * (1 + left * dispersion))
+    def step(n: Array, inverse: Array) -> tuple[Array, Array, Array]:
+        link, denominator, bound = beta_step(k + 1, rate * dispersion, rate, n, inverse)
+        count, growth = jnp.maximum(k + 1 - n, 0), rate * (1 + jnp.maximum(k - n, 0) * dispersion)
+        return jnp.where(upper, link, count), jnp.where(upper, denominator, growth), jnp.where(upper, bound, count)
 
     return sum_terms(step, jnp.ones_like(k))
 
@@ -74,6 +75,15 @@ def _tails(x: Array, mean: Array, dispersion: Any = 0.0) -> tuple[Array, Array]:
     upper = _in_upper_tail(x, mean, dispersion)
     direct = jnp.exp(_logpmf(x + upper, mean, dispersion)) * _tail_sum(*jnp.broadcast_arrays(x, mean, dispersion))
     return jnp.where(upper, 1 - direct, direct), jnp.where(upper, direct, 1 - direct)
+
+
+def _far_tail(top: int, rate: Array, dispersion: Any, wanted: Array) -> Array:
+    """P(X ≥ top) / P(top), where that tail is below the least complement."""
+    rate = jnp.where(wanted, rate, 0)
+    if top <= MAX_UNROLLED and isinstance(dispersion, float) and not dispersion:
+        return polynomial(np.cumprod([1, *(1 / np.arange(top + 1, 2 * top + 9))]), rate)  # the rest is under 1e-17
+    fraction = differentiable(lambda x, bx, wanted: beta_fraction(jnp.full_like(x, top), x, bx, wanted))
+    return fraction(rate * dispersion, rate, wanted.astype(float))
 
 
 def _cells(edges: np.ndarray, mean: Array, dispersion: Any = 0.0) -> Array:
@@ -96,12 +106,7 @@ def _cells(edges: np.ndarray, mean: Array, dispersion: Any = 0.0) -> Array:
         rest = some - masses[:-1].sum()
         far = rest < _LEAST_COMPLEMENT * some
 
-        def fraction(x: Array, bx: Array, far: Array) -> Array:
-            return beta_fraction(jnp.full_like(x, top), x * far, bx * far, far)
-
-        share = rate * dispersion if isinstance(dispersion, Array) else jnp.zeros(())
-        summed = masses[-1] * differentiable(fraction)(share, rate, far.astype(float))
-        masses = jnp.append(masses[:-1], jnp.where(far, summed, rest))
+        masses = jnp.append(masses[:-1], jnp.where(far, masses[-1] * _far_tail(top, rate, dispersion, far), rest))
     masses = jnp.append(none, masses if edges[0] else masses * mean)
     return pooled(masses, np.minimum(edges, top + 1))
 

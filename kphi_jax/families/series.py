@@ -11,33 +11,31 @@ from jax.custom_derivatives import SymbolicZero
 
 MAX_TERMS = 25_000
 _TOLERANCE = 1e-17
-_LEAST_RATIO = 0.05
 
-Step = Callable[[Array, Array], tuple[Array, Array]]
+Step = Callable[[Array, Array], tuple[Array, Array, Array]]
 
 
 def sum_terms(step: Step, inverse: Array, wanted: Any = True) -> Array:
     """1 + t₁ + t₂ + ..., or NaN if that takes over MAX_TERMS terms. Entries that are not `wanted` hold no one up.
 
     `step(n, inverse)` gives the numerator and denominator of tₙ / tₙ₋₁ from the inverse of the last denominator,
-    which is all that Steed's form of a continued fraction needs.
+    which is all that Steed's form of a continued fraction needs. A fraction stops dead at a whole-number shape, but its
+    derivatives go on: so the third value is the numerator's size with that vanishing factor counted as at least 1.
     """
 
     def pending(state: tuple[Array, ...]) -> Array:
-        _, _, _, total, size = state
-        return size > _TOLERANCE * jnp.abs(total)
+        *_, total, size, size_before = state  # a fraction's terms can be small and large by turns
+        return size + size_before > _TOLERANCE * jnp.abs(total)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        n, inverse, term, total, size = state
-        numerator, denominator = step(n, inverse)
+        n, inverse, term, total, size, _ = state
+        numerator, denominator, bound = step(n, inverse)
         inverse = 1 / denominator
-        ratio = numerator * inverse
-        # At a whole-number shape the terms stop dead, but their derivatives go on: `size` never falls that fast.
-        size = size * jnp.maximum(jnp.abs(lax.stop_gradient(ratio)), _LEAST_RATIO)
-        return n + 1, inverse, term * ratio, total + term * ratio, size
+        term = term * (numerator * inverse)
+        return n + 1, inverse, term, total + term, size * jnp.abs(lax.stop_gradient(bound * inverse)), size
 
     ones = jnp.ones_like(inverse)
-    first = (jnp.ones((), ones.dtype), inverse, ones, ones, ones * wanted)
+    first = (jnp.ones((), ones.dtype), inverse, ones, ones, *[lax.stop_gradient(ones * wanted)] * 2)
     last = lax.while_loop(lambda state: jnp.any(pending(state)) & (state[0] <= MAX_TERMS), advance, first)
     return last[3] * jnp.where(pending(last), np.nan, 1)
 

@@ -42,10 +42,11 @@ def _gamma_sum(a: Array, x: Array) -> Array:
     """Legendre's continued fraction for Q; or Kummer's series for P, or at a small shape the alternating one."""
     upper, small = x >= a + _SERIES_REACH, a < _SMALL_SHAPE
 
-    def step(n: Array, inverse: Array) -> tuple[Array, Array]:
+    def step(n: Array, inverse: Array) -> tuple[Array, Array, Array]:
         link = n * (n - a) * inverse
         numerator = jnp.where(upper, link, x * jnp.where(small, -(a + n), 1))
-        return numerator, jnp.where(upper, x - a + (2 * n + 1) - link, jnp.where(small, (n + 1) * (a + n + 1), a + n))
+        denominator = jnp.where(upper, x - a + (2 * n + 1) - link, jnp.where(small, (n + 1) * (a + n + 1), a + n))
+        return numerator, denominator, jnp.where(upper & (jnp.abs(n - a) < 1), n * inverse, numerator)
 
     first = 1 / jnp.where(upper, x - a + 1, 1)
     return first * sum_terms(step, first)
@@ -63,19 +64,17 @@ def gamma_tails(a: Array, x: Array) -> tuple[Array, Array]:
     return below, jnp.where(small, lead * rest - exponent * expm1_ratio(exponent), jnp.where(upper, direct, 1 - direct))
 
 
-def beta_link(n: Array, a: Array, x: Array, bx: Array) -> Array:
-    """Minus the nth numerator of the continued fraction for Iₓ(a, b). It takes b x, so b may be infinite."""
+def beta_step(a: Array, x: Array, bx: Array, n: Array, inverse: Array) -> tuple[Array, Array, Array]:
+    """A step of the continued fraction for Iₓ(a, b). It takes b x, so b may be infinite."""
     half = jnp.floor(n / 2)
     odd, even = (a + half) * ((a + half) * x + bx), half * (half * x - bx)
-    return jnp.where(2 * half < n, odd, even) / ((a + (n - 1)) * (a + n))
+    scale = inverse * (1 / ((a + (n - 1)) * (a + n)))
+    link = jnp.where(2 * half < n, odd, even) * scale
+    return link, 1 - link, jnp.maximum(jnp.abs(link), jnp.abs(half * x * scale))
 
 
 def beta_fraction(a: Array, x: Array, bx: Array, wanted: Any = True) -> Array:
-    def step(n: Array, inverse: Array) -> tuple[Array, Array]:
-        link = beta_link(n, a, x, bx) * inverse
-        return link, 1 - link
-
-    return sum_terms(step, jnp.ones_like(x), wanted)
+    return sum_terms(functools.partial(beta_step, a, x, bx), jnp.ones_like(x), wanted)
 
 
 def _mirrored(a: Array, b: Array, x: Array) -> Array:

@@ -64,9 +64,10 @@ def quasi_symmetry(levels: Any, *, zeros: Any = None) -> Model:
 
 
 def _square(levels: Any) -> Table:
+    # A pair such as (5, 5) is meant as a shape, and would be read as two labels.
+    if isinstance(levels, Sequence) and len(levels) == 2 and not all(isinstance(one, str) for one in levels):
+        raise ValueError(f"give a square table's levels once, as their number or their names, not {levels!r}")
     labels = level_labels("the levels of a square table", levels)
-    if not np.isscalar(levels) and len(labels) == 2 and np.ndim(levels) > 1:
-        raise ValueError("give the levels of a square table once: its rows and columns share them")
     return Table.of({"row": labels, "column": labels})
 
 
