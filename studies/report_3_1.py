@@ -39,11 +39,8 @@ def write(result, folder):
         ("Percentages of bootstrap p-values that are exactly 1", ones, ".1f"),
         ("Samples with a failed or a boundary fit", troubles, ".0f"),
     ]
-    headings = ["", *(f"{cell['model']}, n = {cell['n']}" for cell in result.cells)]
-    return [
-        table(title, headings, [[name, *(format(value, style) for value in row)] for name, row in rows.items()])
-        for title, rows, style in parts
-    ]
+    columns = [f"{cell['model']}, n = {cell['n']}" for cell in result.cells]
+    return [table(title, {"": list(rows)}, columns, list(rows.values()), style) for title, rows, style in parts]
 
 
 def gap(result, output, cell):

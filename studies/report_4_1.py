@@ -8,7 +8,8 @@ from section_4_1 import BINS, DIVERGENCES, EDGES, FAMILIES, MEANLOG, MODELS, SDL
 import kphi_jax as kp
 
 STATISTICS = ["K", *(f"W, m = {m}" for m in BINS)]
-TAUS = [f"{one.tau:g}" + ", 10⁶ rule" * (one.empty_rule == "paper") for one in DIVERGENCES]
+PLAIN = DIVERGENCES[:-1]  # the last one differs from the first only at an empty cell
+TAUS = [f"{one.tau:g}" for one in PLAIN]
 DECISIONS = {"lognormal": 0, "exponential": 1, "neither": -1}
 LOGNORMAL = stats.lognorm(SDLOG, scale=np.exp(MEANLOG))
 
@@ -28,29 +29,27 @@ def c2(eps, divergences, m):
 
 def write(result, folder):
     sizes, mixtures = (sorted({cell[axis] for cell in result.cells}) for axis in ("n", "eps"))
-    shape = len(sizes), len(mixtures), len(TAUS)
-    percent = {
-        (name, decision): 100 * result.share(name, code).estimate.reshape(shape)
-        for name in STATISTICS
-        for decision, code in DECISIONS.items()
-    }
-    tables = []
-    for i, n in enumerate(sizes):
-        rows = [
-            [eps, name, decision, *(f"{value:.2f}" for value in values[i, j])]
-            for j, eps in enumerate(mixtures)
-            for (name, decision), values in percent.items()
-        ]
-        title = f"Table {i + 2}: percentages of selection for n = {n}, by τ"
-        tables.append(table(title, ["ε", "statistic", "decision", *TAUS], rows))
+    shares = [[result.share(name, code).estimate for code in DECISIONS.values()] for name in STATISTICS]
+    # The axes are n, ε, statistic, decision and τ; those of the ratios are ε, statistic and τ.
+    percent = 100 * np.reshape(shares, (len(STATISTICS), 3, len(sizes), len(mixtures), -1)).transpose(2, 3, 0, 1, 4)
+    ratios = np.array([[c1(eps, PLAIN), *(c2(eps, PLAIN, m) for m in BINS)] for eps in mixtures])
 
-    plain, taus = DIVERGENCES[:-1], TAUS[:-1]  # a population has no empty cell
-    first = [[eps, *(f"{value:.4f}" for value in c1(eps, plain))] for eps in mixtures]
-    second = [[eps, m, *(f"{value:.4f}" for value in c2(eps, plain, m))] for eps in mixtures for m in BINS]
-    undefined = [[name, result.values(f"{name} undefined").sum()] for name in STATISTICS]
+    eps, selections = {"ε": mixtures}, []
+    for i, n in enumerate(sizes):
+        title = f"Table {i + 2}: percentages of selection for n = {n}, by τ"
+        axes = eps | {"statistic": STATISTICS, "decision": list(DECISIONS)}
+        selections.append(table(title, axes, [*TAUS, "1, 10⁶ rule"], percent[i], ".2f"))
+
+    correct = np.where(ratios < 0, percent[..., 0, :-1], percent[..., 1, :-1])
+    predicted = 100 * stats.norm.cdf(np.multiply.outer(np.sqrt(sizes), np.abs(ratios)) - stats.norm.ppf(0.975))
+    gaps, axes = np.abs(correct - predicted).mean(axis=(1, 3)), {"n": sizes} | eps
+    undefined = [[result.values(f"{name} undefined").sum()] for name in STATISTICS]
     return [
-        *tables,
-        table("Table 6: C₁, by τ", ["ε", *taus], first),
-        table("Table 7: C₂, by τ", ["ε", "m", *taus], second),
-        table("Samples in which a statistic is undefined, which count as no decision", ["", "samples"], undefined),
+        *selections,
+        table("Table 6: C₁, by τ", eps, TAUS, ratios[:, 0], ".4f"),
+        table("Table 7: C₂, by τ", eps | {"m": BINS}, TAUS, ratios[:, 1:], ".4f"),
+        table("Percentages of correct choices at τ = 2", axes, STATISTICS, correct[..., -1], ".1f"),
+        table("Percentages of correct choices, averaged over τ", axes, STATISTICS, correct.mean(axis=-1), ".1f"),
+        table("Their mean distance from Φ(√n |C| − 1.96), in points", {"n": sizes}, STATISTICS, gaps, ".1f"),
+        table("Undefined statistics, which count as neither", {"statistic": STATISTICS}, ["samples"], undefined, "d"),
     ]

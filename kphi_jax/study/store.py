@@ -74,7 +74,7 @@ class FolderStore:
         grid = {"axes": axes, "n_replicates": plan.n_replicates}
         if digest(files.read_document(self.path / _GRID)) != digest(grid):
             files.write_document(self.path / _GRID, grid)
-        for folder in (self.path, *map(self._folder, self.keys())):
+        for folder in (str(self.path), *map(self._folder, self.keys())):
             files.remove_abandoned(folder)
         return identity.doubts(stored)
 
