@@ -14,7 +14,7 @@ from kphi_jax.core.family import Family
 from kphi_jax.core.groups import Groups
 from kphi_jax.core.lanes import power_of_two
 from kphi_jax.core.newton import newton
-from kphi_jax.core.objective import Expansion, Manifold
+from kphi_jax.core.objective import Expansion, Manifold, Objective
 from kphi_jax.core.space import Chart
 from kphi_jax.core.survey import Survey, survey
 from kphi_jax.inference.selection.pointwise import WIDTH, filled, in_batches, log_density_derivatives, tails
@@ -82,13 +82,11 @@ def _survey(family: Family, x: np.ndarray, weights: np.ndarray) -> Survey:
     return survey(family.space, cells)
 
 
-class _Likelihood:
-    """Minus the mean log-likelihood of one sample, in the shape of the `Objective` that `newton` minimises.
+class _Likelihood(Objective):
+    """Minus the mean log-likelihood of one sample. Its one "probability" is the value itself.
 
     The sums run over the first `count` strips of a buffer, so that n is no part of the compiled code.
     """
-
-    unit = 1.0
 
     def __init__(self, family: Family, x: Array, weights: Array, count: Array, typical: Array) -> None:
         self._family, self._x, self._weights, self._count, self.n = family, x, weights, count, count * WIDTH
@@ -105,8 +103,12 @@ class _Likelihood:
         params = self._family.space.unflatten(point)
         return self._total(lambda x, weights: -jnp.sum(weights * self._family.logpdf(x, **params), keepdims=True))
 
-    def of_probs(self, value: Array) -> Array:
-        return value[0]
+    def of_probs(self, probs: Array) -> Array:
+        return probs[0]
+
+    @property
+    def unit(self) -> Array:
+        return jnp.ones(())
 
     def expand(self, point: Array, chart: Chart) -> Expansion:
         def of_strip(x: Array, weights: Array) -> tuple[Array, ...]:
@@ -120,7 +122,7 @@ class _Likelihood:
 @functools.lru_cache(maxsize=64)
 def _climbing_kernel(family: Family) -> Callable[..., Array]:
     def climb(x: Array, start: Array, weights: Array, count: Array, typical: Array) -> Array:
-        solution = newton(_Likelihood(family, x, weights, count, typical), start)  # type: ignore[arg-type]
+        solution = newton(_Likelihood(family, x, weights, count, typical), start)
         return jnp.where(solution.converged, solution.point, jnp.nan)
 
     return jax.jit(jax.vmap(climb, (0, 0, None, None, None)))

@@ -131,7 +131,7 @@ def compare_pit_grid(
             # The kernel's sample variance takes the divisor n − 1.
             error, difference = np.sqrt(squared / (n - by_kernel)), misfits[:, 0] - misfits[:, 1]
             valid = usable & (error > 0) & np.isfinite(error)
-            floored = empty & (by_kernel and judge.steep_at_empty)
+            floored = empty & (by_kernel and judge.steep_at_empty and not judge.empty_rule)
             doubts = {_NO_VARIANCE: usable & ~valid, _TIES: tied, FLOORED: floored}
             warned |= {reason: warned.get(reason, False) | rows for reason, rows in doubts.items()}
             ruled = {f"{judge} used the {judge.empty_rule} rule for an empty cell": empty & bool(judge.empty_rule)}
@@ -181,7 +181,9 @@ def _obstacles(
         remedy = (
             'the kernel variance does not hold: use variance="bootstrap"' if by_kernel else "the test is unreliable"
         )
-        doubts[f"the result is NaN: {name} has no estimate inside its domain (give the family a start)"] = failed
+        doubts[f"the result is NaN: {name} has no estimate inside its domain (does it need a start or a logpdf?)"] = (
+            failed
+        )
         doubts[f"the fit of {name} is on the boundary, where {remedy}"] = pinned
         usable = usable & ~failed & ~(pinned & by_kernel)
     return usable, doubts

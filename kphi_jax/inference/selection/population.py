@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,17 @@ from kphi_jax.report.tables import Report
 Density = Callable[[np.ndarray], np.ndarray]
 
 _MAX_BINS = 1000
-_GRIDS = ((1 / 100, 4.0), (1 / 160, 4.5))  # the step and the reach of two quadrature rules, which must agree
+
+
+class _Rule(NamedTuple):
+    """A double-exponential quadrature rule."""
+
+    step: float
+    reach: float
+    negligible: float  # nodes this light are given up if a family's formula underflows at some
+
+
+_RULES = _Rule(1 / 100, 4.0, 1e-14), _Rule(1 / 160, 4.5, 1e-16)  # they must agree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,15 +111,16 @@ def population_ratio_pit(
     bins, ends = whole_number("bins", bins, 2, _MAX_BINS), _checked_support(support, families)
     with np.errstate(all="ignore"):
         (_, _, rough), (points, misfits, variance) = (
-            _integrated(density, families, divergence, bins, ends, grid) for grid in _GRIDS
+            _integrated(density, families, divergence, bins, ends, rule) for rule in _RULES
         )
     pinned = np.array([any(one.space.on_bound(at).any() for one, at in zip(families, points, strict=True))])
     doubts = {
         "sigma is NaN: an estimate's limit is on the boundary": pinned,
+        "sigma is NaN: a cell has probability 0, or an information matrix is singular": np.isnan(variance) & ~pinned,
         "sigma is NaN: both families hold the population, or fit it alike": (variance < 1e-18) & ~pinned,
     }
     doubts["sigma is NaN: its integrals do not converge (the variance may be infinite, or the density not smooth)"] = (
-        ~np.isclose(rough, variance, rtol=1e-6, atol=1e-18) & ~pinned
+        ~np.isclose(rough, variance, rtol=1e-6, atol=1e-18, equal_nan=True) & ~pinned
     )
     sigma = np.where(np.any(list(doubts.values()), axis=0), np.nan, np.sqrt(variance))
     params = tuple(one.space.unflatten(at[0]) for one, at in zip(families, points, strict=True))
@@ -133,19 +144,22 @@ def _integrated(
     divergence: Divergence,
     bins: int,
     ends: tuple[float, float],
-    grid: tuple[float, float],
+    rule: _Rule,
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """The estimates' limits, the two divergences and σ₂². The population is a weighted sample of quadrature nodes."""
-    x, weights = _nodes(density, [ends[0], 0.0, ends[1]] if np.isinf(ends).all() else ends, *grid)
-    points, levels = [maximum_likelihood(family, x, weights) for family in families], edge_levels([bins])
-    cuts = list(ends)
+    for lightest in (1e-200, rule.negligible):
+        x, weights = _nodes(density, [ends[0], 0.0, ends[1]] if np.isinf(ends).all() else ends, rule, lightest)
+        points = [maximum_likelihood(family, x, weights) for family in families]
+        if all(np.isfinite(at).all() for at in points):
+            break
+    cuts, levels = list(ends), edge_levels([bins])
     for family, at in zip(families, points, strict=True):
         if not np.isfinite(at).all():
             raise ValueError(f"the expected log-likelihood of {family.name} has no maximum in this population")
         guesses = x[:, np.searchsorted(weights.cumsum(), levels)]
         cuts += list(pointwise.quantiles(family, levels, guesses, at)[0][0].clip(*ends))
     # An integrand jumps at each edge of a cell, so the rule starts afresh there.
-    x, weights = _nodes(density, np.unique(cuts).tolist(), *grid)
+    x, weights = _nodes(density, np.unique(cuts).tolist(), rule, lightest)
 
     def inside(values: np.ndarray) -> np.ndarray:
         return np.where((ends[0] < values) & (values < ends[1]), density(values), 0)
@@ -157,11 +171,11 @@ def _integrated(
     return points, table.divergences(divergence), partition.variance(slopes)
 
 
-def _nodes(density: Density, cuts: Sequence[float], step: float, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """Double-exponential quadrature between the cuts: sorted nodes of shape (1, n), and their probabilities."""
-    t = np.arange(-reach, reach + step / 2, step)
+def _nodes(density: Density, cuts: Sequence[float], rule: _Rule, lightest: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rule between each two cuts: sorted nodes of shape (1, n), and their probabilities."""
+    t = np.arange(-rule.reach, rule.reach + rule.step / 2, rule.step)
     growth = np.exp(np.pi / 2 * np.sinh(t))
-    spacing = step * np.pi / 2 * np.cosh(t) * growth
+    spacing = rule.step * np.pi / 2 * np.cosh(t) * growth
     nodes, lengths = [], []
     for low, high in itertools.pairwise(cuts):
         if np.isfinite(high - low):
@@ -178,5 +192,5 @@ def _nodes(density: Density, cuts: Sequence[float], step: float, reach: float) -
             f"the density must not be negative and must integrate to 1, but gives {weights.sum():.8g} over "
             f"({cuts[0]:g}, {cuts[-1]:g}): pass a support that holds it tightly"
         )
-    kept = weights > 1e-200
-    return x[None, kept], weights[kept] / weights.sum()
+    kept = weights > lightest
+    return x[None, kept], weights[kept] / weights[kept].sum()

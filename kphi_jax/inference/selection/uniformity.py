@@ -36,7 +36,11 @@ class Uniformity:
         return terms[places].sum(axis=-1)
 
     def slopes(self, divergence: Divergence) -> np.ndarray:
-        """The divergence's derivatives in the shares. Where one is infinite, an empty cell counts as half a value."""
+        """The divergence's derivatives in the shares.
+
+        The term that a rule gives an empty cell has none. Where only the slope is infinite, the cell counts as 1/2.
+        """
         shares, even, places = self._table
         inner = np.where(shares > 0, shares, 0.5 / self.n if divergence.steep_at_empty else ALMOST_EMPTY)
-        return cell_derivatives(divergence, shares, inner, even)[0][places]
+        slopes = cell_derivatives(divergence, shares, inner, even)[0]
+        return np.where((shares == 0) & bool(divergence.empty_rule), 0, slopes)[places]
