@@ -12,7 +12,8 @@ from kphi_jax.core.limits import MAX_PARAMETERS, whole_number
 from kphi_jax.core.model import Model, model
 from kphi_jax.models.tables import Levels, Table, check_free_names
 
-_EM_STEPS = 15
+_EM_STEPS, _EM_RUNS = 40, 16
+_EM_VALUES = 2**13  # in the arrays of all runs together, which leaves a large table one run
 _TIE = 1e-7  # shares that agree to this are equal, and the solver's error must not order their classes
 
 
@@ -59,24 +60,26 @@ def _crossed(first: Array, second: Array) -> Array:
 
 
 def _start(table: Table, classes: int) -> Any:
-    """Split the subjects by their total score, and take some steps of EM from there."""
+    """The best of several short runs of EM, which cost far less than Newton's method from as many starts."""
     indicators = np.hstack([np.eye(size)[codes] for size, codes in zip(table.shape, table.codes, strict=True)])
-    scores = (table.codes.T / (np.array(table.shape) - 1)).mean(axis=1)
+    runs = int(np.clip(_EM_VALUES // (classes * table.size), 1, _EM_RUNS))
+    # The first run splits the subjects by their total score, and the others at fixed pseudo-random.
+    rising = np.concatenate([np.linspace(-1, 1, size) for size in table.shape])
+    tilts = np.random.default_rng(0).standard_normal((classes, runs, len(rising)))
+    tilts[:, 0] = np.linspace(-1, 1, classes)[:, None] * rising
     ends = np.cumsum(table.shape)
 
     def start(counts: Any) -> dict[str, Any]:
-        xp, n = counts.__array_namespace__(), counts.sum()
-        deviations = scores - counts @ scores / n
-        standard = deviations / (counts @ deviations**2 / n + 1e-3) ** 0.5
-        logs = -((standard - np.linspace(-1, 1, classes)[:, None]) ** 2)
+        xp = counts.__array_namespace__()
+        centred = tilts @ (indicators - counts @ indicators / counts.sum()).T
+        joint = xp.exp(centred - centred.max(axis=0))  # (classes, runs, cells)
         for _ in range(_EM_STEPS):
-            odds = xp.exp(logs - logs.max(axis=0))
-            members = odds / odds.sum(axis=0) * (counts + 0.1 / table.size) + 1e-12
-            sizes = members.sum(axis=1, keepdims=True)
-            responses = members @ indicators / sizes
-            logs = xp.log(sizes) + xp.log(responses) @ indicators.T
-        items = zip(table.names, table.shape, ends, strict=True)
-        shares = {"shares": sizes[:, 0] / sizes.sum()} if classes > 1 else {}
-        return shares | {name: responses[:, end - size : end] for name, size, end in items}
+            tallies = joint * (counts / (joint.sum(axis=0) + 1e-300)) @ indicators + 1e-3
+            sizes = tallies[..., : ends[0]].sum(axis=-1, keepdims=True)
+            joint = sizes * xp.exp(xp.log(tallies / sizes) @ indicators.T)
+        best = tallies[:, xp.argmax(xp.log(joint.sum(axis=0) / sizes.sum(axis=0) + 1e-300) @ counts)]
+        parts = {name: best[:, end - size : end] for name, size, end in zip(table.names, table.shape, ends, strict=True)}
+        parts |= {"shares": best[:, : ends[0]].sum(axis=1)} if classes > 1 else {}
+        return {name: part / part.sum(axis=-1, keepdims=True) for name, part in parts.items()}
 
     return start
