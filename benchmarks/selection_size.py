@@ -15,7 +15,7 @@ import numpy as np
 from scipy import stats
 
 import kphi_jax as kp
-from kphi_jax.inference import selection
+from kphi_jax.inference.selection import compare_pit_grid
 
 Row = dict[str, Any]
 
@@ -77,12 +77,12 @@ def linear_fits(
 
 
 def both_methods(fits: list[kp.Fit], judge: Any = None) -> Row:
-    return {method: winners(selection.compare(*fits[:2], judge, method=method)) for method in METHODS}
+    return {method: winners(kp.compare(*fits[:2], judge, method=method)) for method in METHODS}
 
 
-def kept(fits: list[kp.Fit], best: list[int]) -> Row:
-    """The share of samples in which a closest model is kept: the lowest, if there are several."""
-    shares = {method: selection.select(fits, method=method).kept[:, best].mean(axis=0).min() for method in METHODS}
+def kept(fits: list[kp.Fit]) -> Row:
+    """For models that are all equally close: how often the one that is kept least often is kept."""
+    shares = {method: kp.select(fits, method=method).kept.mean(axis=0).min() for method in METHODS}
     return {f"select keeps, {method}": percent(share) for method, share in shares.items()}
 
 
@@ -97,12 +97,10 @@ def size_of_w(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
     """False winners (lognormal + exponential) of compare_pit with 10 bins."""
     for tau, share in TIED_FOR_W.items():
         for n in (100, 1000, 5000):
-            result = selection.compare_pit(
-                mixture_samples(rng, share, (replicates, n)), *FAMILIES, kp.KPhi(tau), bins=10
-            )
+            result = kp.compare_pit(mixture_samples(rng, share, (replicates, n)), *FAMILIES, kp.KPhi(tau), bins=10)
             yield {"tau": tau, "n": n, "kernel": winners(result), "mean sigma": f"{result.sigma.mean():.4f}"}
     x = mixture_samples(rng, TIED_FOR_W[2], (replicates // 5, 1000))
-    result = selection.compare_pit(x, *FAMILIES, kp.KPhi(2), bins=10, variance="bootstrap", n_resamples=100, rng=rng)
+    result = kp.compare_pit(x, *FAMILIES, kp.KPhi(2), bins=10, variance="bootstrap", n_resamples=100, rng=rng)
     yield {
         "tau": 2,
         "n": 1000,
@@ -111,7 +109,7 @@ def size_of_w(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
         "mean sigma": f"{result.sigma.mean():.4f}",
     }
     x = rng.exponential(size=(replicates // 5, 1000))
-    result = selection.compare_pit(x, kp.families.Weibull(), FAMILIES[1], kp.KPhi(2), bins=10)
+    result = kp.compare_pit(x, kp.families.Weibull(), FAMILIES[1], kp.KPhi(2), bins=10)
     yield {"overlap": "Weibull against the true exponential", "samples": len(x), "kernel": winners(result)}
 
 
@@ -119,17 +117,18 @@ def nested(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
     """False winners (smaller + larger) when both models are true. select also gets a third model that is true."""
     for divergence in (kp.KPhi(2), kp.ML()):
         for extra in (1, 20):
-            fits = linear_fits(rng, {}, [(0, 1), (0, 1 + extra), (21, 26)], replicates, divergence)
-            yield {"by": divergence, "extra": extra} | both_methods(fits) | kept(fits, [0, 1, 2])
+            fits = linear_fits(rng, {}, [(0, 1), (0, 1 + extra), (1, 6)], replicates, divergence)
+            yield {"by": divergence, "extra": extra} | both_methods(fits) | kept(fits)
 
 
 def near_overlap(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
-    """False winners (1 parameter + 20 others), with the truth c standard errors along a direction of each model."""
+    """False winners (1 parameter + 20 others), with the truth c standard errors along a direction of each model.
+
+    select also gets a third model, with 5 parameters, that is as far off as they are.
+    """
     for c in (0, 1, 2, 3, 4, 6, 10, 20):
-        fits = linear_fits(rng, {0: c, 1: c, 21: c}, [(0, 1), (1, 21), (21, 26)], replicates, kp.KPhi(2))
-        three_way = kept(fits, [0, 1, 2])
-        fits = linear_fits(rng, {0: c, 1: c}, [(0, 1), (1, 21)], replicates, kp.KPhi(2))
-        yield {"c": c} | both_methods(fits) | three_way
+        fits = linear_fits(rng, {0: c, 1: c}, [(0, 1), (1, 21), (1, 6)], replicates, kp.KPhi(2))
+        yield {"c": c} | both_methods(fits) | kept(fits)
 
 
 def power(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
@@ -159,7 +158,7 @@ def restrictions(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
         large = kp.fit(kp.models.binned(family, edges), counts, kp.KPhi(2))
         row = {"within": family.name}
         for method in ("bootstrap", "limit"):
-            result = selection.compare_nested(small, large, method=method, n_resamples=199, rng=rng)
+            result = kp.compare_nested(small, large, method=method, n_resamples=199, rng=rng)
             row[method] = "NaN" if np.isnan(result.pvalue).all() else percent(result.rejected)
         yield row
 
@@ -176,10 +175,10 @@ def speed(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
     fits, x = mixture_fits(rng, 0.5, 1000, replicates), mixture_samples(rng, 0.5, (replicates, 1000))
     taus, weights = [kp.KPhi(1 + i / 10) for i in range(11)], rng.random((100 * replicates, 3))
     calls = {
-        "compare, paper": lambda: selection.compare(*fits, method="paper"),
-        "compare": lambda: selection.compare(*fits),
-        "compare_pit, n = 1000": lambda: selection.compare_pit(x, *FAMILIES, taus[-1], bins=10),
-        "compare_pit_grid, 11 x 4": lambda: selection.compare_pit_grid(x, *FAMILIES, taus, bins=[4, 10, 15, 20]),
+        "compare, paper": lambda: kp.compare(*fits, method="paper"),
+        "compare": lambda: kp.compare(*fits),
+        "compare_pit, n = 1000": lambda: kp.compare_pit(x, *FAMILIES, taus[-1], bins=10),
+        "compare_pit_grid, 11 x 4": lambda: compare_pit_grid(x, *FAMILIES, taus, bins=[4, 10, 15, 20]),
         f"weighted_chi2, {len(weights):,} rows of 3": lambda: kp.weighted_chi2(weights).sf(3.0),
     }
     for name, call in calls.items():

@@ -77,7 +77,8 @@ def test_table_7(share):
 
 
 def test_the_population_where_the_families_are_equally_far_off():
-    result = population_ratio_pit(mixture_density(TIED["eps"]), BARE_LOGNORMAL, EXPONENTIAL, TAU_2, bins=10)
+    searched = kp.Family(EXPONENTIAL.cdf, logpdf=EXPONENTIAL.logpdf, support=(0, np.inf), mean=kp.Positive())
+    result = population_ratio_pit(mixture_density(TIED["eps"]), LOGNORMAL, searched, TAU_2, bins=10)
     assert abs(result.ratio) < 1e-8 and result.sigma == pytest.approx(TIED["sigma"], rel=1e-7)
 
 
@@ -107,6 +108,13 @@ def test_a_bare_family_gives_the_same_on_any_scale(n):
     bare, known = (kp.compare_pit(x, family, EXPONENTIAL, TAU_2, bins=5) for family in (BARE_LOGNORMAL, LOGNORMAL))
     np.testing.assert_allclose(bare.params[0]["s"], np.log(x).std(axis=1), rtol=1e-7)
     np.testing.assert_allclose(bare.statistic, known.statistic, rtol=1e-6)
+
+
+def test_samples_far_apart_each_find_their_own_start():
+    centres = np.array([0, 10, -12, 20, -25])[:, None]
+    x = np.exp(centres + 0.1 * np.random.default_rng(2).standard_normal((5, 100)))
+    result = kp.compare_pit(x, BARE_LOGNORMAL, EXPONENTIAL, TAU_2, bins=5)
+    np.testing.assert_allclose(result.params[0]["mu"], np.log(x).mean(axis=1), rtol=1e-7)
 
 
 def test_a_numerical_estimate_and_a_fit_on_the_boundary():

@@ -19,7 +19,7 @@ from kphi_jax.core.space import Chart
 from kphi_jax.core.survey import Survey, survey
 from kphi_jax.inference.selection.pointwise import WIDTH, filled, in_batches, log_density_derivatives, tails
 
-_MAX_SURVEYS = 16  # samples of one chunk that may lend their own scale to the search
+_MAX_FRUITLESS_SURVEYS = 8
 
 
 def maximum_likelihood(family: Family, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -31,21 +31,17 @@ def maximum_likelihood(family: Family, x: np.ndarray, weights: np.ndarray) -> np
             return _by_rule(family, family.ml, x, weights)
         if np.all(weights == weights[0]):
             return _by_rule(family, family.ml, x, None)
-    points = np.full((len(x), family.space.size), np.nan)
-    ruled = family.start(x[0], weights) is not None
-    pending = np.arange(len(x))
-    for attempt in range(_MAX_SURVEYS):
-        if attempt > ruled * 1 and attempt - ruled >= len(pending):
-            break
-        found = _survey(family, x[pending[max(attempt - ruled, 0) % len(pending)]], weights)
-        if ruled and attempt == 0:
-            starts = _by_rule(family, family.start, x, weights)
-        else:
-            starts = np.tile(family.space.constrain(found.centre), (len(pending), 1))
-        points[pending] = _climb(family, x[pending], weights, starts, found.typical)
-        pending = np.flatnonzero(np.isnan(points[:, 0]))
-        if not len(pending):
-            break
+    points, found = np.full((len(x), family.space.size), np.nan), _survey(family, x[0], weights)
+    if family.start(x[0], weights) is not None:
+        points = _climb(family, x, weights, _by_rule(family, family.start, x, weights), found.typical)
+    # Without a start that works, one sample after another suggests a start, which all unsolved samples then try.
+    surveyed, fruitless = np.zeros(len(x), bool), 0
+    while fruitless < _MAX_FRUITLESS_SURVEYS and ((pending := np.isnan(points[:, 0])) & ~surveyed).any():
+        row = np.argmax(pending & ~surveyed)
+        found = _survey(family, x[row], weights) if row else found
+        starts = np.tile(family.space.constrain(found.centre), (pending.sum(), 1))
+        points[pending], surveyed[row] = _climb(family, x[pending], weights, starts, found.typical), True
+        fruitless += np.isnan(points[row, 0])
     return points
 
 
@@ -132,4 +128,5 @@ def _climb(family: Family, x: np.ndarray, weights: np.ndarray, starts: np.ndarra
     length, count = _rounded_up(x.shape[1], 1024, 16), -(-x.shape[1] // WIDTH)
     common = np.pad(weights, (0, length - len(weights))).reshape(-1, WIDTH), count, typical
     kernel, strips = _climbing_kernel(family), filled(x, length).reshape(len(x), -1, WIDTH)
-    return in_batches(lambda rows: kernel(*rows, *common), (strips, starts), power_of_two(2**15 / length, 1, 32))
+    capacity = power_of_two(2**15 / length, 1, 32)
+    return np.array(in_batches(lambda rows: kernel(*rows, *common), (strips, starts), capacity))

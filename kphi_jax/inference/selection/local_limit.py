@@ -52,7 +52,7 @@ class LocalLimit(NamedTuple):
         """What to add to the difference less its bias for an upper bound at the level Φ(z)."""
         shift = self._shift(lambda step: np.sum(step**2, axis=0) > z**2, self.steepness / z)
         rise = ((self.top + shift) * z**2 + np.sum(self.slopes * self._step(shift), axis=0)) / 2
-        # Curvature may only widen the margin. Letting it narrow one makes small p-values far too small when n is modest.
+        # Curvature may only widen the margin. Narrowing it would make small p-values far too small at modest n.
         return self.top / 2 + np.maximum(rise, z * self.steepness)
 
     def distance_below_zero(self, unbiased: np.ndarray) -> np.ndarray:

@@ -30,10 +30,9 @@ class _Rule(NamedTuple):
 
     step: float
     reach: float
-    negligible: float  # nodes this light are given up if a family's formula underflows at some
 
 
-_RULES = _Rule(1 / 100, 4.0, 1e-14), _Rule(1 / 160, 4.5, 1e-16)  # they must agree
+_RULES = _Rule(1 / 100, 4.0), _Rule(1 / 160, 4.5)  # they must agree
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,19 +146,19 @@ def _integrated(
     rule: _Rule,
 ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
     """The estimates' limits, the two divergences and σ₂². The population is a weighted sample of quadrature nodes."""
-    for lightest in (1e-200, rule.negligible):
-        x, weights = _nodes(density, [ends[0], 0.0, ends[1]] if np.isinf(ends).all() else ends, rule, lightest)
-        points = [maximum_likelihood(family, x, weights) for family in families]
-        if all(np.isfinite(at).all() for at in points):
-            break
+    x, weights = _nodes(density, [ends[0], 0.0, ends[1]] if np.isinf(ends).all() else ends, rule)
+    points = [maximum_likelihood(family, x, weights) for family in families]
     cuts, levels = list(ends), edge_levels([bins])
     for family, at in zip(families, points, strict=True):
         if not np.isfinite(at).all():
-            raise ValueError(f"the expected log-likelihood of {family.name} has no maximum in this population")
+            raise ValueError(
+                f"no maximum of the expected log-likelihood of {family.name} was found (a family without a logpdf "
+                "of its own can underflow far out in the population's tails)"
+            )
         guesses = x[:, np.searchsorted(weights.cumsum(), levels)]
         cuts += list(pointwise.quantiles(family, levels, guesses, at)[0][0].clip(*ends))
     # An integrand jumps at each edge of a cell, so the rule starts afresh there.
-    x, weights = _nodes(density, np.unique(cuts).tolist(), rule, lightest)
+    x, weights = _nodes(density, np.unique(cuts).tolist(), rule)
 
     def inside(values: np.ndarray) -> np.ndarray:
         return np.where((ends[0] < values) & (values < ends[1]), density(values), 0)
@@ -171,7 +170,7 @@ def _integrated(
     return points, table.divergences(divergence), partition.variance(slopes)
 
 
-def _nodes(density: Density, cuts: Sequence[float], rule: _Rule, lightest: float) -> tuple[np.ndarray, np.ndarray]:
+def _nodes(density: Density, cuts: Sequence[float], rule: _Rule) -> tuple[np.ndarray, np.ndarray]:
     """The rule between each two cuts: sorted nodes of shape (1, n), and their probabilities."""
     t = np.arange(-rule.reach, rule.reach + rule.step / 2, rule.step)
     growth = np.exp(np.pi / 2 * np.sinh(t))
@@ -192,5 +191,5 @@ def _nodes(density: Density, cuts: Sequence[float], rule: _Rule, lightest: float
             f"the density must not be negative and must integrate to 1, but gives {weights.sum():.8g} over "
             f"({cuts[0]:g}, {cuts[-1]:g}): pass a support that holds it tightly"
         )
-    kept = weights > lightest
+    kept = weights > 1e-200
     return x[None, kept], weights[kept] / weights[kept].sum()
