@@ -105,12 +105,11 @@ def parameter_error(one: Problem, fit: kp.Fit) -> float:
     return max(np.nan_to_num(np.abs(ours / theirs - 1), nan=np.inf).max() for ours, theirs in pairs)
 
 
-def timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    return call(), time.perf_counter() - began
+def run(one: Problem, clock: Callable[[], float]) -> bool:
+    def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+        began = clock()
+        return call(), clock() - began
 
-
-def run(one: Problem) -> bool:
     fit, fit_time = timed(lambda: kp.fit(one.model, one.counts, kp.ML()))
     _, first_time = timed(lambda: kp.gof(fit, rng=0))
     test, warm_time = timed(lambda: kp.gof(fit, rng=1))
@@ -119,8 +118,8 @@ def run(one: Problem) -> bool:
     right = g2_error < G2_TOLERANCE and error < RELATIVE_TOLERANCE and np.all(fit.df == one.reference["df"])
     right = right and failed < FAILED_SHARE * test.n_resamples
     print(
-        f"| {one.name} | {np.sum(test.statistic):.4f} | {np.sum(fit.df)} | {g2_error:.0e} | {error:.0e} | {fit_time:.1f} "
-        f"| {first_time:.1f} | {warm_time:.3f} | {failed} |{'' if right else ' MISSED'}",
+        f"| {one.name} | {np.sum(test.statistic):.4f} | {np.sum(fit.df)} | {g2_error:.0e} | {error:.0e} "
+        f"| {fit_time:.1f} | {first_time:.1f} | {warm_time:.3f} | {failed} |{'' if right else ' MISSED'}",
         flush=True,
     )
     return bool(right)
@@ -130,14 +129,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", type=Path)
     parser.add_argument("ids", nargs="*", help="run only the fits whose name contains one of these")
-    options = parser.parse_args()
+    parser.add_argument("--cpu", action="store_true", help="time the CPU and not the wall, for a busy machine")
+    options = parser.parse_intermixed_args()
+    clock = time.process_time if options.cpu else time.perf_counter
     warnings.simplefilter("ignore", kp.KPhiWarning)
     print(
         "| Fit | G² | df | G² error | Estimates and SEs | First fit, s | First gof, s | Next gof, s | Failed refits |"
     )
     print("| --- " * 9 + "|")
     every = (one for case in json.loads(options.cases.read_text("utf-8"))["cases"] for one in problems(case))
-    results = [run(one) for one in every if any(part in one.name for part in options.ids or [""])]
+    results = [run(one, clock) for one in every if any(part in one.name for part in options.ids or [""])]
     return 0 if results and all(results) else 1
 
 

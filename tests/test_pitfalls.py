@@ -61,8 +61,8 @@ def test_degrees_of_freedom_count_the_estimates():
 def test_a_saturated_model_has_estimates_and_no_test():
     fit = ml(models.hardy_weinberg(inbreeding=True), [30, 40, 30])
     assert (fit.params["f"], fit.df) == pytest.approx((0.2, 0))
-    with pytest.raises(ValueError, match="saturated"):
-        kp.gof(fit)
+    with pytest.warns(kp.KPhiWarning, match="saturated"):
+        assert np.isnan(kp.gof(fit).pvalue)
 
 
 def test_labelled_counts_in_another_order():

@@ -149,8 +149,9 @@ class Family(Portable):
     def _inner_tails(self, x: Array, params: Mapping[str, Any]) -> tuple[Array, Array]:
         if self._tails is not None:
             return self._tails(x, **params)
-        below, above = (one and one(x, **params) for one in (self._cdf, self._sf))
-        return 1 - above if below is None else below, 1 - below if above is None else above  # type: ignore[operator]
+        given: list[Any] = [one and one(x, **params) for one in (self._cdf, self._sf)]
+        below, above = given
+        return 1 - above if below is None else below, 1 - below if above is None else above
 
     @property
     def _inner_point(self) -> float:

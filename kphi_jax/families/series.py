@@ -1,5 +1,7 @@
 """Sums of series and continued fractions, of whatever length they need, that JAX can differentiate in any mode."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -46,26 +48,30 @@ def differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
     Its partial derivatives are taken forwards, once, however many directions the caller differentiates in.
     """
 
-    def rule(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-        moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
-
-        def with_partials(*arguments: Array) -> tuple[Any, Any]:
+    @functools.cache  # the solver differentiates a model many times, and tracing a loop is slow
+    def with_partials(moving: tuple[int, ...]) -> Callable[..., Any]:
+        def both(*arguments: Array) -> tuple[Any, Any]:
             def of_moving(*moved: Array) -> Any:
                 return function(*(dict(enumerate(arguments)) | dict(zip(moving, moved, strict=True))).values())
 
-            def along(direction: Array) -> tuple[Any, Any]:
+            def along(direction: Any) -> tuple[Any, Any]:
                 point = [arguments[i] for i in moving]
                 return jax.jvp(of_moving, point, [jnp.full_like(one, direction[j]) for j, one in enumerate(point)])
 
             value, partials = jax.vmap(along, out_axes=(None, 0))(np.eye(len(moving)))
-            return value, [jax.tree.map(lambda leaf, j=j: leaf[j], partials) for j in range(len(moving))]
+            return value, [jax.tree.map(operator.itemgetter(j), partials) for j in range(len(moving))]
+
+        return differentiable(both)
+
+    def rule(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        moving = tuple(i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero))
 
         def combined(*partials: Array) -> Any:
             return sum(partial * tangents[i] for partial, i in zip(partials, moving, strict=True))
 
-        value, partials = differentiable(with_partials)(*primals)
+        value, partials = with_partials(moving)(*primals)
         return value, jax.tree.map(combined, *partials)
 
-    wrapped = jax.custom_jvp(function)
+    wrapped = jax.custom_jvp(jax.jit(function))
     wrapped.defjvp(rule, symbolic_zeros=True)
     return wrapped

@@ -78,7 +78,9 @@ def _start(table: Table, classes: int) -> Any:
             sizes = tallies[..., : ends[0]].sum(axis=-1, keepdims=True)
             joint = sizes * xp.exp(xp.log(tallies / sizes) @ indicators.T)
         best = tallies[:, xp.argmax(xp.log(joint.sum(axis=0) / sizes.sum(axis=0) + 1e-300) @ counts)]
-        parts = {name: best[:, end - size : end] for name, size, end in zip(table.names, table.shape, ends, strict=True)}
+        parts = {
+            name: best[:, end - size : end] for name, size, end in zip(table.names, table.shape, ends, strict=True)
+        }
         parts |= {"shares": best[:, : ends[0]].sum(axis=1)} if classes > 1 else {}
         return {name: part / part.sum(axis=-1, keepdims=True) for name, part in parts.items()}
 

@@ -103,7 +103,7 @@ def _effects(table: Table, margins: Sequence[Any]) -> Columns:
     for term in sorted(terms, key=lambda term: (len(term), term)):
         for place in itertools.product(*(range(1, table.shape[axis]) for axis in term)):
             name = ":".join(f"{table.names[a]}[{table.labels[a][i]}]" for a, i in zip(term, place, strict=True))
-            columns[name] = (codes[list(term)].T == place).all(axis=1)
+            columns[name] = np.equal(codes[list(term)].T, place).all(axis=1)
     return columns
 
 
