@@ -5,7 +5,6 @@ python benchmarks/batches.py [batch] [overhead] [memory]
 
 import argparse
 import gc
-import statistics
 import tempfile
 import time
 import tracemalloc
@@ -22,14 +21,14 @@ MODEL, DIVERGENCE, TRUTH = kp.models.hardy_weinberg(3), kp.KPhi(WORK.tau), {"p":
 
 
 def interleaved(repeats, **contenders):
-    """The seconds of each contender in each round, after a round that compiles. Taking turns evens out other load."""
+    """Each contender's wall and CPU seconds in each round, after one that compiles. Turns even out other load."""
     seconds = {name: [] for name in contenders}
     for seed in range(repeats + 1):
         for name, run in contenders.items():
-            began = time.perf_counter()
+            began = time.perf_counter(), time.process_time()
             run(seed)
-            seconds[name].append(time.perf_counter() - began)
-    return {name: times[1:] for name, times in seconds.items()}
+            seconds[name].append(np.subtract((time.perf_counter(), time.process_time()), began))
+    return {name: np.array(times[1:]) for name, times in seconds.items()}
 
 
 def fit_and_test(counts, rng):
@@ -49,11 +48,11 @@ def batch(repeats):
         near=lambda seed: fit_and_test(near, seed),
         distinct=lambda seed: fit_and_test(counts, seed),
     )
-    peer = statistics.median(seconds["peer"])
+    peer = np.median(seconds["peer"][:, 0])
     print(f"fit and gof of three_alleles: {ROWS:,} rows with {RESAMPLES} resamples each (target: 2x the peer)")
     print(f"  Numba peer, n = {WORK.n}:          {peer / resamples * 1e9:6.0f} ns a resample")
     for name, rows in {"near": near, "distinct": counts}.items():
-        ours, test, n = statistics.median(seconds[name]), fit_and_test(rows, 0), rows.sum(axis=1)
+        ours, test, n = np.median(seconds[name][:, 0]), fit_and_test(rows, 0), rows.sum(axis=1)
         print(
             f"  kphi_jax, n = {n.min()} to {n.max():<5,}:  {ours / resamples * 1e9:6.0f} ns a resample, "
             f"{peer / ours:.2f}x; {test.n_failed.sum()} failed refits, size {np.mean(test.pvalue <= 0.05):.1%}"
@@ -66,24 +65,28 @@ def trial(rng, size, n):
 
 
 def overhead(repeats):
-    """The bare calls have each cell's replicates in one batch, which is the fastest way to do without the runner."""
+    """Against the same trial called directly, which also uses every core, and stores nothing."""
     sizes, replicates = [100, 200], 10_000
 
-    def bare(seed):
-        return [trial(np.random.default_rng(seed), replicates, n) for n in sizes]
+    def bare(seed, size):
+        rng = np.random.default_rng(seed)
+        return [trial(rng, size, n) for n in sizes for _ in range(replicates // size)]
 
     def stored(seed):
         with tempfile.TemporaryDirectory() as folder:
             assert kp.Study(trial, {"n": sizes}, n_replicates=replicates, seed=seed).run(folder).complete
 
-    seconds = interleaved(repeats, bare=bare, stored=stored)
-    added = [with_runner / without - 1 for without, with_runner in zip(*seconds.values(), strict=True)]
-    print(
-        f"the runner, on {len(sizes)} cells of {replicates:,} replicates with {RESAMPLES} resamples (target: under 5%)"
+    seconds = interleaved(
+        repeats, whole=lambda seed: bare(seed, replicates), blocks=lambda seed: bare(seed, 1000), stored=stored
     )
-    print(f"  bare batched calls:  {statistics.median(seconds['bare']):.2f} s")
-    print(f"  Study.run(folder):   {statistics.median(seconds['stored']):.2f} s")
-    print(f"  added: {statistics.median(added):+.1%} (rounds from {min(added):+.1%} to {max(added):+.1%})")
+    print(f"the runner: {len(sizes)} cells of {replicates:,} replicates, {RESAMPLES} resamples (target: adds under 5%)")
+    print(f"  Study.run(folder): {np.median(seconds['stored'][:, 0]):.2f} s")
+    for name, calls in {"whole": "one call for each cell", "blocks": "one call for each block"}.items():
+        wall, cpu = (seconds["stored"] / seconds[name] - 1).T
+        print(
+            f"  bare, {calls}: {np.median(seconds[name][:, 0]):.2f} s; the runner adds {np.median(wall):+.1%} "
+            f"(rounds: {wall.min():+.1%} to {wall.max():+.1%}), and {np.median(cpu):+.1%} in CPU time"
+        )
     began = time.perf_counter()
     run_trivial(2000)
     print(f"  a block whose trial only draws 1,000 numbers: {(time.perf_counter() - began) / 2000 * 1e6:.0f} µs")

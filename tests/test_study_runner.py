@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import multiprocessing
+import os
 import pickle
 import threading
 import tracemalloc
@@ -72,10 +73,16 @@ def test_any_executor_and_order_give_the_same_numbers(executor, tmp_path):
     pd.testing.assert_frame_equal(study().run(tmp_path, executor=executor).to_frame(), study().run().to_frame())
 
 
-def test_a_process_pool_runs_a_closure():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        result = study(trial=logged([])).run(executor=pool)
-    pd.testing.assert_frame_equal(result.to_frame(), study().run().to_frame())
+def test_a_process_pool_runs_a_closure_and_keeps_what_it_did_before_it_broke():
+    last = GRID["n"][-1]
+
+    def dying(rng, size, n, shift):
+        return os._exit(1) if n == last else {"mean": rng.normal(shift, size=(size, n)).mean(axis=1)}
+
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with pool, pytest.warns(kp.KPhiWarning, match="BrokenProcessPool"):
+        result = study(trial=dying).run(executor=pool)
+    pd.testing.assert_frame_equal(result.to_frame(), study().run().to_frame(n=3))
 
 
 def test_a_cell_keeps_its_numbers_in_any_grid_and_with_any_number_type():

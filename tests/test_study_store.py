@@ -262,3 +262,10 @@ def test_blocks_from_two_platforms_are_noted(tmp_path, monkeypatch):
     here = Study.open(tmp_path).platforms[0]
     monkeypatch.setattr("kphi_jax.study.job.this_platform", lambda: here | {"device": "abacus"})
     assert study().run(tmp_path).notes == ("the blocks come from 2 platforms, which differ in device",)
+
+
+def test_folders_of_one_study_are_merged_by_copying(tmp_path):
+    for number in (0, 1):
+        study().run(tmp_path / str(number), shard=(number, 2))
+    shutil.copytree(tmp_path / "1" / "blocks", tmp_path / "0" / "blocks", dirs_exist_ok=True)
+    pd.testing.assert_frame_equal(Study.open(tmp_path / "0").to_frame(), study().run().to_frame())
