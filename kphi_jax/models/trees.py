@@ -14,7 +14,8 @@ from kphi_jax.core.model import Model, model
 from kphi_jax.core.space import SUM_TOLERANCE
 from kphi_jax.models.equations import Expression, evaluate, factors, names
 
-_EM_STEPS = 20
+_EM_STEPS, _EM_RUNS = 40, 32
+_MAX_EM_BRANCHES = 2000  # its matrices are dense
 
 
 class Branch(NamedTuple):
@@ -81,7 +82,9 @@ def processing_trees(branches: tuple[Branch, ...]) -> Model:
 
 
 def _start(branches: Sequence[Branch], parameters: list[str], places: np.ndarray) -> Any:
-    """Steps of Hu and Batchelder's EM, if every branch is a product of numbers, parameters and their complements."""
+    """The best of some short runs of EM, if every branch is a product of numbers, parameters and their complements."""
+    if len(branches) > _MAX_EM_BRANCHES:
+        return None
     links: dict[Expression, int] = {name: i for i, name in enumerate(parameters)}
     links |= {("+", 1.0, ("-", name)): len(parameters) + i for i, name in enumerate(parameters)}
     powers, constants = np.zeros((len(branches), len(links))), np.ones(len(branches))
@@ -95,12 +98,17 @@ def _start(branches: Sequence[Branch], parameters: list[str], places: np.ndarray
                 constants[row] *= evaluate(factor, {})
     members = np.eye(places.max() + 1)[places]
 
+    # Local optima lie on the faces of the cube, so all runs but the first begin near one.
+    firsts = np.random.default_rng(0).beta(0.3, 0.3, (len(parameters), _EM_RUNS)).clip(0.01, 0.99)
+    firsts[:, 0] = 0.5
+
     def start(counts: Any) -> dict[str, Any]:
-        xp, theta = counts.__array_namespace__(), np.full(len(parameters), 0.5)
+        xp, theta = counts.__array_namespace__(), firsts
         for _ in range(_EM_STEPS):
-            paths = constants * xp.exp(powers @ xp.log(xp.concatenate([theta, 1 - theta])))
-            taken = (paths * (counts / (paths @ members + 1e-300))[places] @ powers + 0.01).reshape(2, -1)
+            paths = constants[:, None] * xp.exp(powers @ xp.log(xp.concatenate([theta, 1 - theta])))
+            probs = members.T @ paths + 1e-300
+            taken = (powers.T @ (paths * (counts[:, None] / probs)[places]) + 1e-3).reshape(2, *firsts.shape)
             theta = taken[0] / taken.sum(axis=0)
-        return dict(zip(parameters, theta, strict=True))
+        return dict(zip(parameters, theta[:, xp.argmax(counts @ xp.log(probs))], strict=True))
 
     return start if parameters else None
