@@ -23,6 +23,7 @@ from kphi_jax.inference.selection import (
     select,
 )
 from kphi_jax.inference.weighted_chi2 import weighted_chi2
+from kphi_jax.report.plots import calibration as plot_calibration
 from kphi_jax.study import Study
 
 __all__ = [
@@ -52,6 +53,7 @@ __all__ = [
     "lack_of_fit",
     "model",
     "models",
+    "plot_calibration",
     "population_ratio",
     "population_ratio_pit",
     "power",

@@ -7,7 +7,12 @@ from zoo import PAPER, RAO, linkage, redundant, three_alleles, two_alleles, two_
 import kphi_jax as kp
 
 DIVERGENCES = {"tau_1": kp.KPhi(1), "tau_1.5": kp.KPhi(1.5), "tau_2": kp.KPhi(2), "ML": kp.ML()}
-LIMITS = {"limit": "weighted_chi2", "rao-scott-mean": "rao_scott_a", "rao-scott-max": "rao_scott_b", "satterthwaite": "rao_scott_c"}
+LIMITS = {
+    "limit": "weighted_chi2",
+    "rao-scott-mean": "rao_scott_a",
+    "rao-scott-max": "rao_scott_b",
+    "satterthwaite": "rao_scott_c",
+}
 Z = 4.5  # standard errors
 
 

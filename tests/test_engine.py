@@ -19,7 +19,9 @@ K2 = kp.KPhi(2)
 
 
 def script(code, **environment):
-    prelude = "import jax, numpy as np, kphi_jax as kp\nfit = kp.fit(kp.models.linkage(), [125, 18, 20, 34], kp.KPhi(2))\n"
+    prelude = (
+        "import jax, numpy as np, kphi_jax as kp\nfit = kp.fit(kp.models.linkage(), [125, 18, 20, 34], kp.KPhi(2))\n"
+    )
     kept = {name: value for name, value in os.environ.items() if name != "TQDM_DISABLE"}
     command = [sys.executable, "-u", "-c", prelude + textwrap.dedent(code)]
     return subprocess.Popen(command, env=kept | environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
@@ -83,7 +85,9 @@ def test_the_accelerator_layout_gives_the_same_numbers_and_lowers_for_cuda(monke
         kernel = tiled(*arguments, **options)
 
         def call(*inputs):
-            lowered[kernel] = lowered.get(kernel) or kernel.trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
+            lowered[kernel] = (
+                lowered.get(kernel) or kernel.jitted.trace(*inputs).lower(lowering_platforms=("cuda",)).as_text()
+            )
             return kernel(*inputs)
 
         return call
@@ -121,7 +125,12 @@ def test_memory_does_not_grow_with_the_resamples():
 
 
 def test_the_users_jax_settings_neither_matter_nor_change():
-    with jax.enable_x64(False), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"), jax.debug_nans(True):
+    with (
+        jax.enable_x64(False),
+        jax.numpy_rank_promotion("raise"),
+        jax.numpy_dtype_promotion("strict"),
+        jax.debug_nans(True),
+    ):
         fit = kp.fit(linkage, RAO, K2)
         assert fit.params["theta"] == pytest.approx(121 / 197, rel=1e-14) and kp.gof(fit, rng=0).n_failed == 0
         assert jax.numpy.zeros(1).dtype == np.float32

@@ -29,7 +29,9 @@ def test_the_pvalue_counts_the_null_distribution():
     test = kp.gof(kp.fit(linkage, RAO, kp.KPhi(2)), n_resamples=999)
     assert test.pvalue == (1 + np.sum(test.null_distribution >= test.statistic - 1e-9)) / 1000
     assert test.mc_error == pytest.approx(np.sqrt(test.pvalue * (1 - test.pvalue) / 999))
-    np.testing.assert_array_equal(kp.gof(test.fit, n_resamples=999, rng=test.seed).null_distribution, test.null_distribution)
+    np.testing.assert_array_equal(
+        kp.gof(test.fit, n_resamples=999, rng=test.seed).null_distribution, test.null_distribution
+    )
 
 
 def test_refits_of_tiny_samples_find_the_global_minimum():
@@ -82,7 +84,9 @@ def test_exact_groups_against_plain_enumeration():
 
     def g2(c):
         p = (c @ [2, 1, 0, 1, 0]) / 20
-        return 16 * oracle.kullback(c[..., :3] / 8, oracle.two_alleles(p)) + 8 * oracle.kullback(c[..., 3:] / 4, np.stack([p, 1 - p], -1))
+        return 16 * oracle.kullback(c[..., :3] / 8, oracle.two_alleles(p)) + 8 * oracle.kullback(
+            c[..., 3:] / 4, np.stack([p, 1 - p], -1)
+        )
 
     seen = np.array([5, 2, 1, 1, 3])
     chances = stats.multinomial.pmf(counts[:, :3], 8, oracle.two_alleles(0.65)) * stats.binom.pmf(counts[:, 3], 4, 0.65)
@@ -94,7 +98,9 @@ def test_exact_rows_share_a_table_and_keep_tiny_pvalues():
     counts = np.array([[60, 10, 12, 18], [5, 60, 0, 35], [60, 10, 12, 18], [30, 30, 30, 10]])
     fit, outcomes = kp.fit(linkage, counts, kp.KPhi(2)), oracle.outcomes(100, 4)
     table, seen = oracle.linkage_t3(outcomes)[1], oracle.linkage_t3(counts)[1]
-    expected = [stats.multinomial.pmf(outcomes[table >= t - 1e-9], 100, p).sum() for t, p in zip(seen, fit.probs, strict=True)]
+    expected = [
+        stats.multinomial.pmf(outcomes[table >= t - 1e-9], 100, p).sum() for t, p in zip(seen, fit.probs, strict=True)
+    ]
     assert min(expected) < 1e-15
     np.testing.assert_allclose(kp.gof(fit, method="exact").pvalue, expected, rtol=1e-9)
 
@@ -116,7 +122,9 @@ def test_several_statistics_share_resamples_and_are_adjusted_by_min_p():
     exact, test = kp.gof(fit, statistics, method="exact"), kp.gof(fit, statistics, n_resamples=50_000, rng=0)
     np.testing.assert_allclose([*exact.pvalues, exact.pvalue], [*seen, adjusted], rtol=1e-9)
     assert seen.min() < adjusted and abs(test.pvalue - adjusted) < Z * test.mc_error
-    np.testing.assert_allclose(test.null_distribution[:, 1], kp.gof(fit, kp.ML(), n_resamples=50_000, rng=0).null_distribution)
+    np.testing.assert_allclose(
+        test.null_distribution[:, 1], kp.gof(fit, kp.ML(), n_resamples=50_000, rng=0).null_distribution
+    )
 
 
 def test_stop_after_is_besag_and_cliffords_rule():

@@ -82,7 +82,10 @@ VERBS = [
     lambda fit: kp.gof(fit, method="exact"),
     lambda fit: kp.gof(fit, method="limit"),
     kp.lack_of_fit,
-    *(lambda fit, method=method: kp.confint(fit, method=method, n_resamples=99, rng=0) for method in ("model", "profile", "bca")),
+    *(
+        lambda fit, method=method: kp.confint(fit, method=method, n_resamples=99, rng=0)
+        for method in ("model", "profile", "bca")
+    ),
 ]
 
 

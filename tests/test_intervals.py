@@ -39,7 +39,9 @@ def test_wald_intervals_and_the_delta_method():
     margin = stats.norm.isf(0.05) * np.sqrt((1 - theta**2) / 197)
     interval = kp.confint(fit, 0.9)
     assert (interval.low["theta"], interval.high["theta"]) == pytest.approx((theta - margin, theta + margin))
-    both = kp.confint(fit, 0.9, of=lambda params: {"log": jnp.log(params["theta"]), "pair": params["theta"] * np.array([1, -2])})
+    both = kp.confint(
+        fit, 0.9, of=lambda params: {"log": jnp.log(params["theta"]), "pair": params["theta"] * np.array([1, -2])}
+    )
     assert both.high["log"] == pytest.approx(np.log(theta) + margin / theta)
     np.testing.assert_allclose(both.low["pair"], [theta - margin, -2 * (theta + margin)])
 
@@ -59,7 +61,9 @@ def test_the_profile_of_a_function_against_constrained_minimisation():
         return oracle.k_phi(q, oracle.three_alleles(a, b), 1.5)
 
     def rise(ratio):
-        along = optimize.minimize_scalar(lambda b: misfit(ratio * b, b), bounds=(0.1, 0.95 / (1 + ratio)), options={"xatol": 1e-10})
+        along = optimize.minimize_scalar(
+            lambda b: misfit(ratio * b, b), bounds=(0.1, 0.95 / (1 + ratio)), options={"xatol": 1e-10}
+        )
         return along.fun - misfit(a, b)
 
     slope = np.array([1 / b, -a / b**2, 0])

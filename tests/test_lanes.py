@@ -30,7 +30,11 @@ def reducing(x):
 
 
 def elementary(x):
-    return jax.nn.softmax(x) * jax.scipy.special.ndtr(x - 1) + x ** x[0] * jnp.log1p(x) + x ** np.arange(4) / jnp.log(x + 1)
+    return (
+        jax.nn.softmax(x) * jax.scipy.special.ndtr(x - 1)
+        + x ** x[0] * jnp.log1p(x)
+        + x ** np.arange(4) / jnp.log(x + 1)
+    )
 
 
 def looping(x):
@@ -42,6 +46,10 @@ def looping(x):
     return lax.while_loop(lambda state: state[1].max() > 0.1, halve, (0.0, x))[0] + counted
 
 
+def vmapped_loop(x):
+    return jax.vmap(looping)(jnp.stack([x, 2 * x, x[::-1]]))
+
+
 def with_gradient(function):
     return lambda x: (function(x), jax.grad(lambda x: jnp.sum(jnp.cos(function(x))))(x))
 
@@ -51,7 +59,9 @@ def unknown(x):
 
 
 @pytest.mark.parametrize("budget", [0, 10_000])
-@pytest.mark.parametrize("function", [*map(with_gradient, [moving, indexing, reducing, elementary]), looping, unknown])
+@pytest.mark.parametrize(
+    "function", [*map(with_gradient, [moving, indexing, reducing, elementary]), looping, vmapped_loop, unknown]
+)
 def test_kernels_agree_with_vmap(function, budget, monkeypatch):
     scalar, evaluate = [], tiles.evaluate
     monkeypatch.setattr(tiles, "evaluate", lambda *arguments: scalar.append(True) or evaluate(*arguments))
@@ -60,7 +70,7 @@ def test_kernels_agree_with_vmap(function, budget, monkeypatch):
         kernel = tiled(lambda x, strip, common: function(x * strip + common[0]), budget=budget, plain_lanes=LANES)
         found = kernel(200, points, np.array([1.0, 0.5]), (0.1, 7))  # the 7 goes unused
         expected = jax.jit(jax.vmap(function))(points * np.repeat([1.0, 0.5], 128)[:, None] + 0.1)
-    assert bool(scalar) == (budget > 0 and function is not unknown)
+    assert bool(scalar) == (budget > 0 and function not in (vmapped_loop, unknown))
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(np.asarray(ours)[:200], np.asarray(theirs)[:200], rtol=1e-8, atol=1e-11)
 
@@ -81,6 +91,17 @@ WIDE = np.concatenate([10 ** np.linspace(-300, 300, 2001), np.linspace(0.5, 2, 2
 def test_vectorised_functions(name, reference, x, tolerance):
     with float64(), np.errstate(all="ignore"):
         np.testing.assert_allclose(jax.jit(vector_math.VECTORIZED[name])(x), reference(x), rtol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [("lgamma", special.gammaln), ("digamma", special.digamma), ("trigamma", lambda x: special.polygamma(1, x))],
+)
+def test_vectorised_gamma_functions(name, reference):
+    x = np.concatenate([10 ** np.linspace(-100, 100, 2001), np.linspace(-30.123, 30, 4001), [np.nan]])
+    with float64():
+        np.testing.assert_allclose(jax.jit(vector_math.VECTORIZED[name])(x), reference(x), rtol=1e-12, atol=1e-14)
+        assert not np.isfinite(vector_math.VECTORIZED[name](jnp.array([0.0, -3.0]))).any()
 
 
 def test_vectorised_power():

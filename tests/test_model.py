@@ -16,7 +16,9 @@ def test_derivatives_match_those_worked_by_hand():
     d1 = [[2 * a, 0, -2 * c, 2 * b, 2 * (c - a), -2 * b], [0, 2 * b, -2 * c, 2 * a, -2 * a, 2 * (c - b)]]
     mixed = [0, 0, 2, 2, -2, -2]
     np.testing.assert_allclose(three_alleles.d1(t=[a, b, c]), d1, atol=1e-15)
-    np.testing.assert_allclose(three_alleles.d2(t=[a, b, c]), [[[2, 0, 2, 0, -4, 0], mixed], [mixed, [0, 2, 2, 0, 0, -4]]])
+    np.testing.assert_allclose(
+        three_alleles.d2(t=[a, b, c]), [[[2, 0, 2, 0, -4, 0], mixed], [mixed, [0, 2, 2, 0, 0, -4]]]
+    )
 
 
 def test_probs_takes_a_batch_and_gives_float64():
@@ -50,8 +52,18 @@ def test_sample_broadcasts_and_keeps_group_totals():
         ({"t": UNIT}, lambda t: jnp.array([jnp.sqrt(t - 0.5), 1 - jnp.sqrt(t - 0.5)]), ValueError, "NaN"),
         ({"t": UNIT}, lambda t: [math.sqrt(t), 1 - math.sqrt(t)], TypeError, "jax.numpy"),
         ({"t": UNIT}, lambda t: jnp.array([jnp.round(t), 1 - jnp.round(t)]), ValueError, "always 0"),
-        ({"s": kp.Positive()}, lambda s: jnp.diff(ndtr(np.array([-np.inf, 1, np.inf]) / s)), ValueError, "derivative .* NaN"),
-        ({"a": kp.Positive()}, lambda a: jnp.array([gammainc(a, 1.0), 1 - gammainc(a, 1.0)]), ValueError, "gammainc.*kphi_jax"),
+        (
+            {"s": kp.Positive()},
+            lambda s: jnp.diff(ndtr(np.array([-np.inf, 1, np.inf]) / s)),
+            ValueError,
+            "derivative .* NaN",
+        ),
+        (
+            {"a": kp.Positive()},
+            lambda a: jnp.array([gammainc(a, 1.0), 1 - gammainc(a, 1.0)]),
+            ValueError,
+            "gammainc.*kphi_jax",
+        ),
         ({"t": UNIT}, lambda u: jnp.array([u, 1 - u]), TypeError, "do not match"),
         ({"t": (0, 1)}, lambda t: jnp.array([t, 1 - t]), TypeError, "needs a domain"),
         ({"t": UNIT, "start": {"t": 2}}, lambda t: jnp.array([t, 1 - t]), ValueError, r"\[0, 1\]"),

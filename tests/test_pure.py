@@ -42,7 +42,9 @@ def test_influence_matches_the_reference():
 
 
 def test_estimate_marks_a_row_without_data():
-    found = jax.jit(jax.vmap(lambda counts: kp.core.estimate(die, counts, kp.KPhi(2))))(jnp.array([[0, 0, 0], [5, 5, 0]]))
+    found = jax.jit(jax.vmap(lambda counts: kp.core.estimate(die, counts, kp.KPhi(2))))(
+        jnp.array([[0, 0, 0], [5, 5, 0]])
+    )
     assert found.converged.tolist() == [False, True]
     np.testing.assert_allclose(found.value, [np.nan, 0.08], rtol=1e-6)
 

@@ -37,14 +37,19 @@ def chi2_pvalue(observed, expected):
 
 @pytest.mark.parametrize(
     ("word", "expected"),
-    [(0, (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)), (0xFFFFFFFF, (0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD))],
+    [
+        (0, (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)),
+        (0xFFFFFFFF, (0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD)),
+    ],
 )
 def test_philox_gives_the_known_answers_of_random123(word, expected):
     assert philox(np.full(2, word, np.uint64), tuple(np.full(4, word, np.uint64))) == expected
 
 
 @pytest.mark.parametrize("tables", [False, True])
-@pytest.mark.parametrize(("n", "p"), [(1, 0.5), (19, 0.5), (20, 0.5), (50, 0.22), (1000, 0.997), (10**4, 0.3), (10**12, 3e-12)])
+@pytest.mark.parametrize(
+    ("n", "p"), [(1, 0.5), (19, 0.5), (20, 0.5), (50, 0.22), (1000, 0.997), (10**4, 0.3), (10**12, 3e-12)]
+)
 def test_binomials_follow_the_exact_pmf(n, p, tables):
     drawn = draw([p, 1 - p], [n], 2_000_000, tables)[:, 0].astype(int)
     support = np.arange(min(n, 10**4) + 1)
@@ -103,10 +108,21 @@ def test_alias_tables_hold_the_pmf_to_rounding_error():
         aliases, thresholds = np.divmod(entries[int(layout.first[1, 0]) + table * width :][:width], 2**42)
         pmf = (thresholds / 2**42 + np.bincount(aliases, 1 - thresholds / 2**42, width)) / width
         trials = layout.fewest[1] + table * layout.stride[1]
-        np.testing.assert_allclose(pmf, stats.binom.pmf(layout.lowest[1, 0] + np.arange(width), trials, 2 / 7), atol=1e-13, rtol=0)
+        np.testing.assert_allclose(
+            pmf, stats.binom.pmf(layout.lowest[1, 0] + np.arange(width), trials, 2 / 7), atol=1e-13, rtol=0
+        )
 
 
-@pytest.mark.parametrize("make", [lambda: 7, lambda: np.random.default_rng(7), lambda: np.random.SeedSequence(7), lambda: jax.random.key(7), lambda: jax.random.PRNGKey(7)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: 7,
+        lambda: np.random.default_rng(7),
+        lambda: np.random.SeedSequence(7),
+        lambda: jax.random.key(7),
+        lambda: jax.random.PRNGKey(7),
+    ],
+)
 def test_every_kind_of_rng_repeats(make):
     first, second, other = (linkage.sample({"theta": 0.5}, 1000, size=3, rng=rng) for rng in (make(), make(), 8))
     assert np.array_equal(first, second) and not np.array_equal(first, other)

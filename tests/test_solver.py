@@ -109,7 +109,9 @@ def test_the_rescue_leads_close_to_the_minimum():
 
 
 def test_a_minimum_at_a_kink_is_reported_as_a_failure():
-    kinked = kp.model(t=kp.Interval(0, 1))(lambda t: jnp.array([0.5, 0.3, 0.2]) + jnp.abs(t - 0.3) * np.array([0.2, -0.2, 0]))
+    kinked = kp.model(t=kp.Interval(0, 1))(
+        lambda t: jnp.array([0.5, 0.3, 0.2]) + jnp.abs(t - 0.3) * np.array([0.2, -0.2, 0])
+    )
     with pytest.warns(kp.KPhiWarning, match="no minimum was confirmed"):
         fit = kp.fit(kinked, [[10, 80, 10], [60, 20, 20]], kp.KPhi(2))
     assert fit.status.tolist() == [kp.Status.NOT_CONVERGED, kp.Status.CONVERGED]

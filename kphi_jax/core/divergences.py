@@ -192,7 +192,7 @@ class CressieRead(Divergence):
         power = real_number("power", power)
         if not math.isfinite(power):
             raise ValueError(f"power must be finite, not {power}")
-        shape = {0: "likelihood", 1: "pearson", -1: "likelihood"}.get(power, "power")
+        shape = {0.0: "likelihood", 1.0: "pearson", -1.0: "likelihood"}.get(power, "power")
         # d at λ is d at −1 − λ with q and p exchanged. That form does not cancel near λ = −1.
         self._exponent, self._form = power, (shape, power < -0.5, power <= -1, power >= 0)
 

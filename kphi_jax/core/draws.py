@@ -1,6 +1,5 @@
 """The samplers as compiled kernels. They depend on the number of cells alone, so all models share them."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,13 +28,13 @@ def draw_by_row(each: tuple[Any, ...], _: None, key: Array) -> Array:
     return multinomial(Stream(key, row, row * 0), chain)
 
 
-@functools.cache
-def _compiled(function: Callable[..., Array], cpu: bool) -> Callable[..., Array]:
-    return tiled(function)
+_SAMPLERS: dict[tuple[Any, bool], Callable[..., Array]] = {}
 
 
 def sampler(function: Callable[..., Array]) -> Callable[..., Array]:
-    return _compiled(function, on_cpu())
+    # Unlike functools.cache, setdefault gives threads that race the same kernel.
+    key = (function, on_cpu())
+    return _SAMPLERS.get(key) or _SAMPLERS.setdefault(key, tiled(function))
 
 
 def draw_rows(groups: Groups, probs: np.ndarray, totals: np.ndarray, key: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from kphi_jax.core.divergences import Divergence
@@ -33,6 +34,7 @@ class _State(NamedTuple):
     last_place: Array
     last_gradient: Array
     last_pull: Array
+    inverse: Array
 
 
 class Refit(NamedTuple):
@@ -43,7 +45,7 @@ class Refit(NamedTuple):
 
 
 def refit_nearby(objective: Objective, anchor: Anchor) -> Refit:
-    """The minimum next to the anchor. Each step uses the anchor's inverse Hessian with one BFGS correction."""
+    """The minimum next to the anchor. It is found by projected BFGS, from the anchor's inverse Hessian."""
     space = objective.manifold.space
     k = space.dimension
     if k == 0:
@@ -62,29 +64,31 @@ def refit_nearby(objective: Objective, anchor: Anchor) -> Refit:
         gradient = jax.grad(lambda place: objective(point_at(place)))(place)
         pinned = ((place <= low) & (gradient > 0)) | ((place >= high) & (gradient < 0))
         gradient = jnp.where(pinned, 0, gradient)
-        pull = dot(anchor.inverse, gradient)
-        remaining = dot(gradient, pull)
-        # Holding one direction fixed changes the inverse by this rank-one term. Several share the correction.
-        multipliers = jnp.where(pinned, pull * (1 / diagonal(anchor.inverse)), 0)
-        pull = (
-            pull - dot(anchor.inverse, multipliers) / jnp.maximum(jnp.sum(pinned.astype(float)), 1) if k > 1 else pull
-        )
+        inverse = jnp.where(np.tri(k, dtype=bool), state.inverse, state.inverse.T)  # so only one half is computed
+        pull = dot(inverse, gradient)
 
         moved, turned, pulled = place - state.last_place, gradient - state.last_gradient, pull - state.last_pull
         curvature, expected = dot(moved, turned), dot(turned, pulled)
-        # The correction is dropped where the objective bends the wrong way, which could lead it to a saddle.
+        # The update is dropped where the objective bends the wrong way, which could lead it to a saddle.
         weight = jnp.where((curvature > 0.02 * expected) & (curvature < 20 * expected), 1 / curvature, 0)
-        along = weight * dot(moved, gradient)
-        step = pull - along * pulled + (along - weight * (dot(turned, pull) - along * expected)) * moved
+        partner = weight * (0.5 * (1 + weight * expected) * moved - pulled)
+        inverse = inverse + moved[:, None] * partner + partner[:, None] * moved
+        remaining = dot(gradient, pull)
+        step = pull = pull + moved * dot(partner, gradient) + partner * dot(moved, gradient)
+        if k > 1:
+            # Holding one direction fixed changes the inverse by this rank-one term. Several share the correction.
+            multipliers = jnp.where(pinned, pull / diagonal(inverse), 0) / jnp.maximum(jnp.sum(pinned.astype(float)), 1)
+            step = pull - dot(jnp.where(np.tri(k, dtype=bool), inverse, inverse.T), multipliers)
+
         converged = remaining <= anchor.tolerance * anchor.floor
         finished = converged | ~(remaining < 1e4 * anchor.floor * k) | (state.steps >= MAX_STEPS)
-        place_after = jnp.clip(place - jnp.where(pinned, 0, step), low, high)
         flat = state.flat | (curvature < 0) | (curvature > 2.5 * expected)
-        return _State(state.steps + 1, finished, converged, flat, place_after, place, gradient, pull)
+        place_after = jnp.clip(place - jnp.where(pinned, 0, step), low, high)
+        return _State(state.steps + 1, finished, converged, flat, place_after, place, gradient, pull, inverse)
 
     first = jnp.clip(chart.pick(anchor.point) + anchor.offset, low, high)
     no = jnp.zeros((), bool)
-    start = _State(jnp.ones(()), no, no, no, first, first, jnp.zeros(k), jnp.zeros(k))
+    start = _State(jnp.ones(()), no, no, no, first, first, jnp.zeros(k), jnp.zeros(k), anchor.inverse)
     end = lax.while_loop(lambda state: ~state.finished, advance, start)
     point = space.snap(point_at(end.place), chart.payer)
     probs = objective.manifold.probs(point)

@@ -35,7 +35,7 @@ class UserPhi(Portable):
         spread = values[-1] - values[4]
         if spread <= 0 or (np.diff(values) < -1e-12 * spread).any():
             raise ValueError("phi(x) / x must be strictly increasing on (0, 1], or K is not a divergence")
-        self.at_zero = _limit(*values[:3], resolution=1e-13 * spread)
+        self.at_zero = _limit(values[0], values[1], values[2], 1e-13 * spread)
         self._at_near_zero = values[3]
         self.smooth_at_zero = bool(values[3] - self.at_zero < 100 * _NEAR_ZERO * spread)
 

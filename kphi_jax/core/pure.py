@@ -44,7 +44,8 @@ def estimate(
     manifold, space = model.manifold, model.space
     check_divergence("divergence", divergence)
     own = whole_number("n_starts", n_starts, 1, MAX_STARTS) - (start is not None)
-    points, candidate_probs = model.candidates(own) if own and space.size else (None, None)
+    candidates: Any = model.candidates(own) if own and space.size else (None, None)
+    points, candidate_probs = candidates
 
     @jax.custom_jvp
     @in_float64
@@ -64,7 +65,7 @@ def estimate(
     @minimiser.defjvp
     def _(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         marked = minimiser(*primals)
-        by_counts, by_exponent = _sensitivities(manifold, *primals[:2], marked[:-1])
+        by_counts, by_exponent = _sensitivities(manifold, primals[0], primals[1], marked[:-1])
         tangent = by_counts @ tangents[0] + sum(by_exponent * one for one in jax.tree.leaves(tangents[1]))
         return marked, jnp.append(tangent, 0.0)
 

@@ -75,7 +75,7 @@ def survey(space: Space, evaluate: Callable[[np.ndarray], np.ndarray]) -> Survey
     changes = {}
     for _ in range(_MAX_SWEEPS):
         before = centre
-        for entry in space.free:
+        for entry in space.free.tolist():
             places, probs = scan(centre, entry)
             changes[entry] = np.nan_to_num(np.abs(probs[1:] - probs[0]).sum(axis=1), nan=2, posinf=2)
             centre = places[_first_good(probs)]

@@ -3,7 +3,9 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,11 +15,15 @@ _SQRT_HALF_BITS = np.float64(math.sqrt(0.5)).view(np.int64)
 _ATANH_SERIES = [1 / (2 * j + 1) for j in range(1, 11)]
 _ERF_SERIES = [(-1) ** j * 2 / (math.sqrt(math.pi) * math.factorial(j) * (2 * j + 1)) for j in range(12)]
 _ERFC_CENTRE = 3.75
+_SINE_SERIES = [(-1) ** j * math.pi ** (2 * j + 1) / math.factorial(2 * j + 1) for j in range(11)]
+_BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]
+_LIFT = 8
+_LIFT_PRODUCT = np.polynomial.polynomial.polyfromroots([-j * (_LIFT - 1 - j) for j in range(_LIFT // 2)])
 
 
 def polynomial(coefficients: Sequence[float] | np.ndarray, x: Array) -> Array:
     """Horner's rule, from the constant term up."""
-    return functools.reduce(lambda tail, c: tail * x + float(c), coefficients[-2::-1], float(coefficients[-1]))  # type: ignore[arg-type, return-value]
+    return functools.reduce(lambda tail, c: tail * x + float(c), coefficients[-2::-1], float(coefficients[-1]))  # type: ignore[return-value]
 
 
 def _split(x: Array) -> tuple[Array, Array]:
@@ -33,8 +39,12 @@ def _log_from_parts(x: Array, exponent: Array, fraction: Array) -> Array:
     return jnp.where((x > 0) & (x < np.inf), value, jnp.where(x == 0, -np.inf, jnp.where(x > 0, x, np.nan)))
 
 
+@jax.custom_jvp
 def log(x: Array) -> Array:
     return _log_from_parts(x, *_split(x))
+
+
+log.defjvps(lambda dx, _, x: dx / x)  # autodiff cannot see through the bits
 
 
 def log1p(x: Array) -> Array:
@@ -78,6 +88,49 @@ def power(x: Array, y: Array) -> Array:
     return jnp.where(x < 0, negative, size)
 
 
+def _lifted(x: Array) -> tuple[Array, Array, Array]:
+    """For z = x, or 1 − x if x is negative: z moved up to where Stirling's series holds, and the product
+    z (z + 1) ... of the steps taken, with its derivative."""
+    z = jnp.where(x < 0, 1 - x, x)
+    small = z < _LIFT
+    paired = z * (z + (_LIFT - 1))  # (z + j)(z + LIFT − 1 − j) is this plus a constant
+    product, slope = (
+        polynomial(_LIFT_PRODUCT, paired),
+        polynomial(np.polynomial.polynomial.polyder(_LIFT_PRODUCT), paired),
+    )
+    return (
+        jnp.where(small, z + _LIFT, z),
+        jnp.where(small, product, 1),
+        jnp.where(small, slope * (2 * z + (_LIFT - 1)), 0),
+    )
+
+
+def _sine(angle: Array) -> Array:
+    """sin(π angle), for an angle from −1/2 to 1/2."""
+    return angle * polynomial(_SINE_SERIES, angle * angle)
+
+
+def lgamma(x: Array) -> Array:
+    z, product, _ = _lifted(x)
+    series = polynomial([b / (2 * j * (2 * j - 1)) for j, b in enumerate(_BERNOULLI, 1)], 1 / (z * z)) / z
+    stirling = (z - 0.5) * (log(z) - 1) + (0.5 * math.log(2 * math.pi) - 0.5) + series
+    correction = log(jnp.where(x < 0, product * math.pi / jnp.abs(_sine(x - jnp.floor(x + 0.5))), product))
+    return jnp.where(x < 0, correction - stirling, stirling - correction)
+
+
+def digamma(x: Array) -> Array:
+    z, product, slope = _lifted(x)
+    inverse, angle = 1 / z, x - jnp.floor(x + 0.5)
+    series = polynomial([0, *(b / (2 * j) for j, b in enumerate(_BERNOULLI, 1))], inverse * inverse)
+    reflection = jnp.where(x < 0, math.pi * _sine(0.5 - jnp.abs(angle)) / _sine(angle), 0)
+    at_pole = jnp.where((x <= 0) & (angle == 0), np.nan, 0)
+    return log(z) - 0.5 * inverse - series - slope / product - reflection + at_pole
+
+
+def trigamma(x: Array) -> Array:
+    return jax.jvp(digamma, (x,), (jnp.ones_like(x),))[1]
+
+
 @custom_vmap
 def stored(x: Array) -> Array:
     """x, computed once. XLA copies cheap operations into every loop that needs them, but never copies a division."""
@@ -87,4 +140,19 @@ def stored(x: Array) -> Array:
 stored.def_vmap(lambda _, batched, x: (stored(x), batched[0]))  # a division by one shared scalar would be copied
 
 
-VECTORIZED: dict[str, Callable[..., Array]] = {"erf": erf, "erfc": erfc, "log": log, "log1p": log1p, "pow": power}
+VECTORIZED: dict[str, Callable[..., Array]] = {
+    "digamma": digamma, "erf": erf, "erfc": erfc, "lgamma": lgamma, "log": log, "log1p": log1p, "pow": power,
+    "trigamma": trigamma,
+}  # fmt: skip
+
+
+def elementwise(primitive: Any, operands: Sequence[Any], params: dict[str, Any]) -> Array:
+    """Apply a JAX primitive, in our version if we have one."""
+    name = primitive.name
+    if name == "polygamma" and not isinstance(operands[0], jax.core.Tracer) and np.all(np.asarray(operands[0]) == 1):
+        name, operands = "trigamma", operands[1:]
+    if name in VECTORIZED and operands[0].dtype == operands[-1].dtype == jnp.float64:
+        return jax.jit(VECTORIZED[name], inline=True)(*operands)  # so that it is traced once for each shape
+    if name in ("select_n", "clamp"):  # they do not broadcast scalars
+        operands = jnp.broadcast_arrays(*operands)
+    return primitive.bind(*operands, **params)

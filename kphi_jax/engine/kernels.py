@@ -17,9 +17,9 @@ from kphi_jax.core.objective import Manifold, Objective, divergence_unit, statis
 from kphi_jax.core.rescue import rescue
 from kphi_jax.engine.parallel import parallel_map
 
-# Scalar form runs several times faster than vmap, but takes a millisecond for each operation to compile.
-_LIGHT_BUDGET, _HEAVY_BUDGET = 700, 6000
-HEAVY_ROWS = 4096
+_SCALAR_BUDGET = 6000  # scalar form runs several times faster, but each operation adds to the compile time
+_SMALL = 64  # the cost up to which a few problems take no time even in a draft
+HEAVY_ROWS = 100
 
 RowFunction = Callable[[Manifold, Any, Any], Any]
 
@@ -30,8 +30,9 @@ def hessian_cost(model: Model) -> int:
 
 
 def over_rows(model: Model, function: RowFunction, each: Any, common: Any = None, *, heavy: bool = False) -> Any:
-    """`function(manifold, each[i], common)` for every row. `heavy` says that a long compilation will pay."""
+    """`function(manifold, each[i], common)` for every row. `heavy` says that the best code is worth compiling."""
     cpu, cost, manifold = on_cpu(), hessian_cost(model), model.manifold
+    heavy = heavy and (cost < 2**9 or not cpu)  # larger models have no scalar form, so one compilation serves all
     if cpu:
         capacity = power_of_two((2**16 if heavy else 2**13) / cost, LANES if cost < 2**9 else 2, 4096 if heavy else 256)
     else:
@@ -42,7 +43,9 @@ def over_rows(model: Model, function: RowFunction, each: Any, common: Any = None
             return function(manifold, item, common)
 
         one.__name__ = function.__name__
-        return tiled(one, budget=_HEAVY_BUDGET if heavy else _LIGHT_BUDGET, plain_lanes=LANES if cost < 2**9 else 2)
+        draft = not heavy and cost <= _SMALL
+        lanes = 8 if draft else LANES if cost < 2**9 else 2
+        return tiled(one, budget=_SCALAR_BUDGET if heavy or draft else 0, plain_lanes=lanes, draft=draft)
 
     kernel = model.cached((function, heavy, cpu), build)
     rows = len(jax.tree.leaves(each)[0])
@@ -81,7 +84,7 @@ def _measure(manifold: Manifold, row: tuple[Array, Array], divergence: Divergenc
 
 def measure(model: Model, divergence: Divergence, counts: np.ndarray, probs: np.ndarray) -> tuple[Any, Any]:
     """The test statistic, and the scale on which to judge its rounding error."""
-    return over_rows(model, _measure, (counts, probs), divergence)
+    return over_rows(model, _measure, (counts, probs), divergence, heavy=len(counts) >= 50 * HEAVY_ROWS)
 
 
 def _local(manifold: Manifold, row: tuple[Array, Array], divergence: Divergence) -> Local:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from kphi_jax.core.divergences import Divergence
@@ -36,10 +37,10 @@ def search(
     counts: np.ndarray,
     given: np.ndarray,
     rounds: tuple[int, ...],
-    heavy: bool = False,
+    heavy: bool,
 ) -> Found:
     """Fit each row from its `given` starts, of shape (rows, any, size), and from the rounds' numbers of our own."""
-    heavy = heavy or len(counts) >= kernels.HEAVY_ROWS
+    heavy = heavy and len(counts) * (given.shape[1] + rounds[0]) >= kernels.HEAVY_ROWS
     step = power_of_two(2**19 / kernels.hessian_cost(model) / max(rounds[0], 1), 1, 8192)
 
     def run(first: int) -> Found:
@@ -97,7 +98,7 @@ def _elect(tried: Any, n: np.ndarray, earlier: Found | None = None) -> Found:
     votes = np.ones(tried.value.shape, int)
     n_starts, rugged = votes.sum(axis=1), np.zeros(len(n), bool)
     if earlier is not None:
-        tried = Solution(*(np.concatenate([a[:, None], b], axis=1) for a, b in zip(earlier.best, tried, strict=True)))
+        tried = jax.tree.map(lambda best, new: np.concatenate([best[:, None], new], axis=1), earlier.best, tried)
         votes, n_starts, rugged = np.column_stack([earlier.n_best, votes]), n_starts + earlier.n_starts, earlier.rugged
     winner, tied = first_lowest(tried)
     best = take(tried, (np.arange(len(n)), winner))

@@ -110,7 +110,7 @@ class _Table:
             counts = padded(extras.T + self._lowest, self._capacity * STRIP)
             readings = self._refitter(block, counts).reshape(block.size, -1)[: len(kept)]
         chances = np.exp(logs)
-        exceeding = ~(readings.T < self._observed.thresholds[:, :, None])
+        exceeding = ~(self._observed.thresholds[:, :, None] > readings.T)
         failed = np.count_nonzero(chances[:, np.isnan(readings[:, 0])], axis=1)
         return _Part(chances.sum(axis=1), np.einsum("rso,ro->rs", exceeding, chances), failed), (
             extras.T,

@@ -19,6 +19,7 @@ from kphi_jax.inference.batch import Batch, BatchResult
 from kphi_jax.inference.covariance import UNIDENTIFIED, Verdict, covariance_of, standard_errors
 from kphi_jax.inference.linear import Linear
 from kphi_jax.inference.residuals import log_likelihood, residuals_of
+from kphi_jax.report import plots
 from kphi_jax.report.tables import Report, listed
 
 
@@ -39,7 +40,7 @@ class FitRows(NamedTuple):
         return self.status == Status.CONVERGED
 
     @property
-    def on_boundary(self) -> np.ndarray:
+    def on_boundary(self) -> Any:
         return self.at_limit.any(axis=1)
 
     def failures(self) -> dict[str, np.ndarray]:
@@ -55,7 +56,7 @@ class Fit(BatchResult):
     batch: Batch
     rows: FitRows
 
-    exported = (
+    exported: ClassVar[tuple[str, ...]] = (
         "divergence", "cells", "counts", "params", "se", "probs", "expected", "df", "loglik", "aic", "bic", "status",
         "converged", "on_boundary", "cov_valid", "n_starts", "n_best", "notes",
     )  # fmt: skip
@@ -215,7 +216,7 @@ class Fit(BatchResult):
     @property
     def unidentified(self) -> tuple[str, ...]:
         """The names of the parameters that fail the rank check, in any row."""
-        return tuple(compress(self.model.space.labels, self._errors[1].unidentified.any(axis=0)))
+        return tuple(compress(self.model.space.labels, self._errors[1].unidentified.sum(axis=0)))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -251,6 +252,13 @@ class Fit(BatchResult):
 
     def cell_table(self) -> dict[str, Any]:
         return {"cell": self.cells, "observed": self.counts, "expected": self.expected, "residual": self.residuals()}
+
+    def plot(self, ax: Any = None) -> Any:
+        """A hanging rootogram of observed against expected counts, with the residuals."""
+        if not self.batch.single:
+            raise ValueError("a rootogram shows one data set, not a batch")
+        title = f"{self.model.name}, fitted by {self.divergence}"
+        return plots.rootogram(title, self.cells, self.counts, self.expected, self.residuals(), ax)
 
     def verdicts(self) -> dict[str, Any]:
         """Convergence, boundary and covariance are three separate facts."""

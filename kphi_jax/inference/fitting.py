@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from kphi_jax.core.checks import check_values
 from kphi_jax.core.divergences import Divergence, check_divergence
 from kphi_jax.core.limits import MAX_STARTS, whole_number
-from kphi_jax.core.model import Model, batched
+from kphi_jax.core.model import Model
 from kphi_jax.core.space import SUM_TOLERANCE
 from kphi_jax.core.status import Status
+from kphi_jax.engine.kernels import HEAVY_ROWS
 from kphi_jax.engine.search import default_rounds, search
+from kphi_jax.engine.starts import starts_from_counts
 from kphi_jax.inference.batch import Batch, warn_once
 from kphi_jax.inference.counts import check_model, read_counts
 from kphi_jax.inference.fit_result import Fit, FitRows
@@ -52,7 +53,7 @@ def fit_rows(
     n_starts: int | None = None,
 ) -> FitRows:
     """Fit checked counts, or probabilities. A row that fails has a status and NaN."""
-    observed = counts.any(axis=1)
+    observed = counts.sum(axis=1) > 0
     # A row without data borrows a stand-in, which keeps the arrays whole.
     usable = counts if observed.all() else np.where(observed[:, None], counts, model.manifold.possible)
     given = _given_starts(model, usable, batch, start)
@@ -60,7 +61,7 @@ def fit_rows(
     if n_starts is not None:
         given = given[:, : whole_number("n_starts", n_starts, 1, MAX_STARTS)]
         rounds = (int(n_starts) - given.shape[1],)
-    best, tried, agreed, rugged = search(model, divergence, usable, given, rounds)
+    best, tried, agreed, rugged = search(model, divergence, usable, given, rounds, len(counts) >= HEAVY_ROWS)
 
     status = np.full(len(counts), Status.CONVERGED, np.int8)
     status[~best.converged] = Status.NOT_CONVERGED
@@ -83,20 +84,8 @@ def _given_starts(model: Model, counts: np.ndarray, batch: Batch, start: Any) ->
     starts = [np.empty((len(counts), 0, model.space.size))]
     for one in (start, model.start):
         if callable(one):
-            starts.append(_starts_from_counts(model, one, counts)[:, None])
+            starts.append(starts_from_counts(model, one, counts)[:, None])
         elif one is not None:
             points = model.space.checked_points(one, "the start for")
             starts.append(batch.rows(np.broadcast_to(points, (*batch.shape, model.space.size)))[:, None])
     return np.concatenate(starts, axis=1)
-
-
-def _starts_from_counts(model: Model, function: Any, counts: np.ndarray) -> np.ndarray:
-    """A start that comes out NaN or outside the domain for some data is no error: the solver clips or drops it."""
-    space = model.space
-    if len(counts) > 64:
-        try:
-            return model.cached(function, lambda: batched(lambda row: space.flatten(function(row)), 4096))(counts)
-        except jax.errors.JAXTypeError:
-            pass  # written in NumPy, so it has to be called row by row
-    with np.errstate(all="ignore"):
-        return np.stack([space.flatten(function(row), np) for row in counts])

@@ -8,6 +8,9 @@ import numpy as np
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.inference.batch import Batch, BatchResult
 from kphi_jax.inference.fit_result import Fit
+from kphi_jax.inference.limit import limit_weights
+from kphi_jax.inference.weighted_chi2 import weighted_chi2
+from kphi_jax.report import plots
 from kphi_jax.report.tables import Report, listed
 
 
@@ -69,3 +72,14 @@ class GofResult(BatchResult):
         facts = {"cells": listed(self.cells), "estimator": self.fit.divergence, "measured by": self.divergence}
         facts |= {"method": self.method} | ({} if self.seed is None else {"seed": self.seed})
         return self.brief(f"Goodness of fit of {self.fit.model.name}", facts, self.notes)
+
+    def plot(self, ax: Any = None) -> Any:
+        """The null distribution, the limit law and the observed statistic. For a batch, the p-values' calibration."""
+        if not self.batch.single:
+            return plots.calibration(self.pvalue, ax, label=self.method)
+        if isinstance(self.divergence, tuple):
+            raise ValueError("the plot shows one statistic, not a list of them")
+        weights = limit_weights(self.fit, self.divergence)[0][0]
+        limit = None if np.isnan(weights).any() else weighted_chi2(weights)
+        title = f"{self.fit.model.name}, {self.divergence}: p = {self.pvalue:.3g} ({self.method})"
+        return plots.null_distribution(title, self.statistic, self.null_distribution, self.null_probs, limit, ax)

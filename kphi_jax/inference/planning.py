@@ -20,6 +20,7 @@ from kphi_jax.inference.limit import limit_weights
 from kphi_jax.inference.misfit import Projection, misfit_variance, project
 from kphi_jax.inference.tally import observe
 from kphi_jax.inference.weighted_chi2 import weighted_chi2
+from kphi_jax.report import plots
 from kphi_jax.report.tables import Report, listed
 
 _MAX_SAMPLES = 10**7
@@ -50,6 +51,14 @@ class Power(BatchResult):
             f"Power of the test of fit of {self.model}",
             facts | ({} if self.seed is None else {"seed": self.seed}),
             self.notes,
+        )
+
+    def plot(self, ax: Any = None, label: str | None = None) -> Any:
+        """Power against n, with a curve along the last axis for each row of the others."""
+        shape = (-1, *(self.batch.shape[-1:] or (1,)))
+        n, power, error = (np.reshape(values, shape) for values in (self.n, self.power, self.mc_error))
+        return plots.power_curve(
+            f"Power of the test of {self.model} at level {self.alpha:g}", n, power, error, self.alpha, ax, label
         )
 
 
@@ -109,12 +118,12 @@ class _Planner:
         ).astype(float)
         batch = Batch((self.n_samples,))
         # A row that has this many exceedances cannot be rejected, so stopping it changes no decision.
-        early = {"stop_after": math.floor(self.alpha * (self.n_resamples + 1)) + 1} if self.test == "bootstrap" else {}
+        stop = math.floor(self.alpha * (self.n_resamples + 1)) + 1 if self.test == "bootstrap" else None
         with quietly():
             fitted = Fit(model, divergence, batch, fit_rows(model, counts, divergence, batch))
             pvalues = gof(
-                fitted, self.statistic, method=self.test, n_resamples=self.n_resamples, rng=self.seed, **early
-            ).pvalue  # type: ignore[arg-type]
+                fitted, self.statistic, method=self.test, n_resamples=self.n_resamples, rng=self.seed, stop_after=stop
+            ).pvalue
         self.untested[row] |= np.isnan(pvalues).any()
         return float(np.mean(pvalues <= self.alpha))
 
@@ -211,7 +220,7 @@ def sample_size(
     n_resamples: int = 999,
     rng: Any = None,
 ) -> Power:
-    """The smallest total `n` at which the test reaches `power`, with the power there. The options are those of `power`."""
+    """The smallest total `n` at which the test reaches `power`, and the power there. Options are as in `power`."""
     target = probability("power", power)
     with quietly():
         truth = project(model, probs, divergence, shares=shares)

@@ -1,14 +1,14 @@
 """Runs a scalar graph on a tile of problems: each scalar becomes a vector with one lane for each problem."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from kphi_jax.core.lanes.graph import Node, Scalar, ancestors
-from kphi_jax.core.vector_math import VECTORIZED, stored
+from kphi_jax.core.vector_math import VECTORIZED, elementwise, stored
 
 _CHEAP = {
     "abs", "add", "and", "convert_element_type", "eq", "ge", "gt", "integer_pow", "is_finite", "le", "lt", "max",
@@ -33,26 +33,36 @@ def evaluate(roots: Sequence[Scalar], given: dict[Node, Any], lanes: int) -> lis
     for node in nodes:
         operands = [read(operand) for operand in node.operands]
         if node.primitive == "loop":
-            value = _loop(node, [widen(first) for first in operands[: len(node.params["carries"])]], values, lanes)
+            wanted = {one.params["position"] for one in nodes if one.primitive == "result" and one.operands[0] is node}
+            value: Any = _loop(node, wanted, lambda scalar: widen(read(scalar)), values, lanes)
         elif node.primitive == "result":
             value = operands[0][node.params["position"]]
-        elif node.primitive.name in VECTORIZED and all(operand.dtype == jnp.float64 for operand in operands):
-            value = VECTORIZED[node.primitive.name](*operands)
         else:
-            if node.primitive.name in ("select_n", "clamp") and any(operand.shape for operand in operands):
-                operands = [widen(operand) for operand in operands]
-            value = node.primitive.bind(*operands, **node.params)
+            value = elementwise(node.primitive, operands, node.params)
         values[node] = stored.fun(value) if node in shared and value.shape else value
     return [widen(read(root)) for root in roots]
 
 
-def _loop(node: Node, firsts: list[Array], values: dict[Node, Any], lanes: int) -> list[Array]:
-    borrowed = {outer: values[outer] for outer in node.operands[len(firsts) :]}
+def _loop(
+    node: Node, wanted: set[int], read: Callable[[Scalar], Array], values: dict[Node, Any], lanes: int
+) -> dict[int, Array]:
+    """The final carries by position. Only those that the wanted ones, or the test at position 0, depend on are run."""
+    carries, nexts = node.params["carries"], node.params["nexts"]
+    borrowed = {outer: values[outer] for outer in node.operands[len(carries) :]}
+    live: list[int] = []
+    reached = wanted | {0}
+    while len(reached) > len(live):
+        live = sorted(reached)
+        used = set(ancestors([nexts[i] for i in live], borrowed.__contains__))
+        reached |= {i for i, carry in enumerate(carries) if carry in used}
 
     def body(state: list[Array]) -> list[Array]:
-        return evaluate(node.params["nexts"], borrowed | dict(zip(node.params["carries"], state, strict=True)), lanes)
+        return evaluate(
+            [nexts[i] for i in live], borrowed | {carries[i]: one for i, one in zip(live, state, strict=True)}, lanes
+        )
 
-    return lax.while_loop(lambda state: jnp.any(state[0]), body, firsts)
+    finals = lax.while_loop(lambda state: jnp.any(state[0]), body, [read(node.operands[i]) for i in live])
+    return dict(zip(live, finals, strict=True))
 
 
 def _worth_storing(nodes: list[Node], roots: Sequence[Scalar]) -> set[Node]:

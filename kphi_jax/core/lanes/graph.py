@@ -34,6 +34,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "is_finite": np.isfinite, "exp": np.exp, "log": np.log, "sqrt": np.sqrt, "floor": np.floor,
     "div": lambda a, b: a / b if a.dtype.kind == "f" else np.fix(a / b),
 }  # fmt: skip
+# What these count against the budget, since each compiles to many operations.
+_EXPANDED = {"log": 12, "log1p": 12, "pow": 20, "erf": 25, "erfc": 25, "lgamma": 50, "digamma": 50, "polygamma": 100}
 _COMMUTATIVE = {"add", "mul", "max", "min", "and", "or", "eq", "ne"}
 
 
@@ -50,7 +52,7 @@ class Graph:
         self._known: dict[Any, Node] = {}
 
     def node(self, primitive: Any, operands: Sequence[Scalar], dtype: Any, depth: int, **params: Any) -> Node:
-        self._made += 1
+        self._made += _EXPANDED.get(getattr(primitive, "name", ""), 1)
         if self._made > self._budget:
             raise NotScalarizable("too many operations")
         return Node(self._made, primitive, tuple(operands), dtype, depth, params)

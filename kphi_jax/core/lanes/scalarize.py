@@ -14,10 +14,10 @@ from kphi_jax.core.lanes.graph import Graph, Node, NotScalarizable, Scalar, ance
 ELEMENTWISE = {
     "abs", "add", "and", "atan2", "ceil", "clamp", "convert_element_type", "cos", "cosh", "digamma", "div", "eq",
     "erf", "erf_inv", "erfc", "exp", "exp2", "expm1", "floor", "ge", "gt", "integer_pow", "is_finite", "le", "lgamma",
-    "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rem", "rsqrt",
+    "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "polygamma", "pow", "rem", "rsqrt",
     "select_n", "sign", "sin", "sinh", "sqrt", "square", "sub", "tan", "tanh", "atan",
 }  # fmt: skip
-_REDUCTIONS = {
+REDUCTIONS = {
     "reduce_sum": (lax.add_p, 0), "reduce_prod": (lax.mul_p, 1), "reduce_max": (lax.max_p, -np.inf),
     "reduce_min": (lax.min_p, np.inf), "reduce_and": (lax.and_p, True), "reduce_or": (lax.or_p, False),
 }  # fmt: skip
@@ -32,7 +32,11 @@ def boxed(values: Sequence[Scalar], shape: tuple[int, ...]) -> np.ndarray:
     return np.fromiter(values, object, len(values)).reshape(shape)
 
 
-def _constant(value: Any, dtype: Any) -> np.ndarray:
+def literal_value(literal: Any) -> np.ndarray:
+    return np.asarray(literal.val, literal.aval.dtype)
+
+
+def _constant(value: Any, dtype: Any = None) -> np.ndarray:
     array = np.asarray(value, dtype)
     return boxed(list(array.ravel()), array.shape)
 
@@ -62,7 +66,7 @@ class Scalarizer:
         values.update((v, _constant(c, v.aval.dtype)) for v, c in zip(jaxpr.constvars, closed.consts, strict=True))
 
         def read(atom: Any) -> np.ndarray:
-            return _constant(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+            return _constant(literal_value(atom)) if isinstance(atom, Literal) else values[atom]
 
         for eqn in jaxpr.eqns:
             results = self._equation(eqn, [read(atom) for atom in eqn.invars])
@@ -84,8 +88,8 @@ class Scalarizer:
             return self._map(eqn.primitive, dtype, operands, params)
         if name == "add_any":
             return self._map(lax.add_p, dtype, operands, {})
-        if name in _REDUCTIONS:
-            return self._reduce(*_REDUCTIONS[name], dtype, operands[0], params["axes"])
+        if name in REDUCTIONS:
+            return self._reduce(*REDUCTIONS[name], dtype, operands[0], params["axes"])
         if name in _RUNNING:
             return self._accumulate(_RUNNING[name], dtype, operands[0], params["axis"], params["reverse"])
         if name in _SCATTERS:
@@ -138,6 +142,8 @@ class Scalarizer:
         """Unroll a loop whose trip count is known. Any other runs until every problem in the tile has left it."""
         graph, split = self.graph, params["cond_nconsts"] + params["body_nconsts"]
         state = operands[split:]
+        if params["cond_jaxpr"].out_avals[0].shape:
+            raise NotScalarizable("a loop was vmapped")
 
         def goes_on(state: list[np.ndarray]) -> Scalar:
             return self.call(params["cond_jaxpr"], [*operands[: params["cond_nconsts"]], *state])[0][()]

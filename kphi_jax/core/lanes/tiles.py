@@ -1,5 +1,6 @@
 """Compiles a function of one problem into a kernel that works through a buffer of problems, tile by tile."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +18,7 @@ from kphi_jax.core.lanes.trailing import on_leading_axis
 STRIP = 128  # problems in a row that share their second argument
 LANES = 64  # LLVM unrolls a shorter loop instead of vectorising it
 
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_backend_optimization_level": 1,  # runs as fast here, and compiles sooner
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the engine's own threads already fill the cores
-}
+_DRAFT_LANES = 8
 
 Problem = Callable[[Any, Any, Any], Any]
 
@@ -31,7 +28,23 @@ def on_cpu() -> bool:
     return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
 
 
-def tiled(function: Problem, *, budget: int = 0, plain_lanes: int | None = None) -> Callable[..., Any]:
+def compiler_options(draft: bool) -> dict[str, Any] | None:
+    """A draft compiles in half the time, and runs several times slower."""
+    if not on_cpu():
+        return None
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_backend_optimization_level": 0 if draft else 1,  # higher levels gain nothing here
+        # The engine's own threads fill the cores, so handing small pieces to XLA's pool only costs time.
+        "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_cpu_experimental_ynn_fusion_type": "",
+    } | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})  # these compile slowly
+
+
+def tiled(
+    function: Problem, *, budget: int = 0, plain_lanes: int | None = None, draft: bool = False
+) -> Callable[..., Any]:
     """`kernel(count, each, by_strip, common)` is `function(each[i], by_strip[i // STRIP], common)` for i < count.
 
     The arguments are pytrees. Buffers keep one length, a power of two, so any count runs on one compilation.
@@ -47,7 +60,7 @@ def tiled(function: Problem, *, budget: int = 0, plain_lanes: int | None = None)
         by_lane = len(jax.tree.leaves(each if cpu else (each, by_strip)))
         axes = [0 if i < by_lane else None for i in range(len(closed.in_avals))]
         try:
-            run, lanes, arithmetic = _in_scalar_form(closed, axes, budget), LANES, True
+            run, lanes, arithmetic = _in_scalar_form(closed, axes, budget), _DRAFT_LANES if draft else LANES, True
         except NotScalarizable:
             lanes, arithmetic = plain_lanes or LANES, plain_lanes is None
             trailing = cpu and lanes == LANES and not arithmetic
@@ -62,7 +75,24 @@ def tiled(function: Problem, *, budget: int = 0, plain_lanes: int | None = None)
         return (_as_one_routine(sweep) if arithmetic else sweep)(count, each, by_strip, common)
 
     kernel.__name__ = function.__name__
-    return jax.jit(kernel, compiler_options=_CPU_OPTIONS if cpu else None)
+    return _CompiledOnce(jax.jit(kernel, compiler_options=compiler_options(draft)))
+
+
+class _CompiledOnce:
+    """Threads that call a jitted function for the first time together would each compile it."""
+
+    def __init__(self, jitted: Any) -> None:
+        self.jitted, self._lock, self._ready = jitted, threading.Lock(), set[Any]()
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        signature = (structure, jax.config.jax_default_device, *(getattr(leaf, "shape", ()) for leaf in leaves))  # type: ignore[attr-defined]
+        if signature in self._ready:
+            return self.jitted(*arguments)
+        with self._lock:
+            results = self.jitted(*arguments)
+            self._ready.add(signature)
+            return results
 
 
 def _sweeping(tile: Problem, shapes: Any, capacity: int, lanes: int) -> Callable[..., Any]:
@@ -114,7 +144,9 @@ def _as_one_routine(sweep: Callable[..., Any]) -> Callable[..., Any]:
             # The emitter also aborts on an unused argument, so each is read in a case that never arises.
             unused = sum(leaf[(0,) * leaf.ndim].astype(count.dtype) for leaf in others)
             given = iter([jnp.where(count < 0, unused, count), *others])
-            return sweep(*structure.unflatten(next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in leaves))
+            return sweep(
+                *jax.tree.unflatten(structure, [next(given) if a.size else jnp.zeros(a.shape, a.dtype) for a in leaves])
+            )
 
         results = jax.jit(routine)(*(leaf for leaf in leaves if leaf.size))
         return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")

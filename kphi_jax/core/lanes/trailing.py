@@ -3,6 +3,7 @@
 `jax.vmap` puts them first, which leaves a model's own short axes as the ones that the CPU would have to vectorise.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Literal
 
-from kphi_jax.core.lanes.scalarize import CALLS, ELEMENTWISE
+from kphi_jax.core.lanes.scalarize import CALLS, ELEMENTWISE, REDUCTIONS, literal_value
+from kphi_jax.core.vector_math import VECTORIZED, elementwise, stored
+
+_FOLD = 8
 
 
 class Lanes(NamedTuple):
@@ -31,7 +35,7 @@ def run_trailing(closed: Any, arguments: Sequence[Any], lanes: int) -> list[Any]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
-        return atom.val if isinstance(atom, Literal) else values[atom]
+        return literal_value(atom) if isinstance(atom, Literal) else values[atom]
 
     for eqn in jaxpr.eqns:
         results = _equation(eqn, [read(atom) for atom in eqn.invars], lanes)
@@ -81,10 +85,32 @@ def _equation(eqn: Any, operands: list[Any], lanes: int) -> list[Any]:
         case "dynamic_slice" if not any(varying[1:]):
             starts = [*arrays[1:], jnp.zeros_like(arrays[1])]
             return [Lanes(lax.dynamic_slice(arrays[0], starts, shape, allow_negative_indices=False))]
+        case _ if name in REDUCTIONS and arrays[0].dtype == jnp.float64 and arrays[0].size:
+            folded = arrays[0]
+            for axis in params["axes"]:
+                folded = _fold(REDUCTIONS[name][0], folded, axis)
+            return [Lanes(folded.reshape(shape))]
         case _ if name in ELEMENTWISE or name == "add_any":
-            wide = [_wide(operand, lanes) for operand in operands]
-            return [Lanes(*bind(*(jnp.broadcast_to(one, shape) for one in wide)))]
+            wide = [
+                jnp.broadcast_to(_wide(one, lanes), shape) if isinstance(one, Lanes) or jnp.ndim(one) else one
+                for one in operands
+            ]
+            result = elementwise(eqn.primitive, wide, params)
+            return [Lanes(stored.fun(result) if name in VECTORIZED else result)]
     return list(map(Lanes, jax.vmap(bind, [-1 if one else None for one in varying], -1)(*arrays)))
+
+
+def _fold(primitive: Any, array: Array, axis: int) -> Array:
+    """Reduce an axis to length 1 by combining slices, since XLA would reduce one lane at a time."""
+    leftovers: list[Array] = []
+    while (length := array.shape[axis]) > 1:
+        array, ways = stored.fun(array), min(length, _FOLD)
+        step = length // ways
+        leftovers += [lax.slice_in_dim(array, i, i + 1, axis=axis) for i in range(step * ways, length)]
+        array = functools.reduce(
+            primitive.bind, [lax.slice_in_dim(array, i * step, (i + 1) * step, axis=axis) for i in range(ways)]
+        )
+    return functools.reduce(primitive.bind, leftovers, array)
 
 
 def _while(params: dict, operands: list[Any], lanes: int) -> list[Any]:
@@ -102,18 +128,24 @@ def _while(params: dict, operands: list[Any], lanes: int) -> list[Any]:
 
     varying = _varying_carries(params, [isinstance(one, Lanes) for one in operands])
     state = widened(state, varying)
-    if not isinstance(running := goes_on(state), Lanes):  # a counter decides, so no lane has to wait
+    running = goes_on(state)
+    if not isinstance(running, Lanes) and not jnp.ndim(running):  # a counter decides, so no lane has to wait
         return lax.while_loop(goes_on, lambda state: widened(advance(state), varying), state)
 
     def body(carry: tuple[Array, list[Lanes]]) -> tuple[Array, list[Lanes]]:
         running, state = carry
-        after = [
-            Lanes(jnp.where(running, _wide(new, lanes), old.array))
-            for new, old in zip(advance(state), state, strict=True)
-        ]
-        return goes_on(after).array, after
 
-    return lax.while_loop(lambda carry: carry[0].any(), body, (running.array, widened(state, [True] * len(state))))[1]
+        def updated(new: Any, old: Lanes) -> Lanes:
+            # A loop that was itself vmapped has a test with axes, which lead those of every carry.
+            mask = jnp.expand_dims(running, range(running.ndim - 1, old.array.ndim - 1))
+            return Lanes(jnp.where(mask, _wide(new, lanes), old.array))
+
+        after = list(map(updated, advance(state), state))
+        return _wide(goes_on(after), lanes), after
+
+    return lax.while_loop(
+        lambda carry: carry[0].any(), body, (_wide(running, lanes), widened(state, [True] * len(state)))
+    )[1]
 
 
 def _varying_carries(params: dict, varying: list[bool]) -> list[bool]:

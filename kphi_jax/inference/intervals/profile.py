@@ -16,7 +16,7 @@ from kphi_jax.inference.intervals.targets import Targets
 from kphi_jax.inference.intervals.wald import Delta
 from kphi_jax.inference.linear import Linear
 
-FROM_MODEL = "where the sandwich gives no scale, as for a parameter on the boundary, the profile is scaled by the model's variance"
+FROM_MODEL = "where the sandwich fails, as on the boundary, the profile is scaled by the model's variance"
 UNFINISHED = "the profile could not be followed to its end, which is NaN"
 _STIFFNESS = 30.0  # of the tether, beside the profile's own curvature
 _FARTHEST = 1e5  # standard errors, past which a profile that is still low counts as never rising
@@ -24,7 +24,7 @@ _MAX_ROUNDS = 60
 
 
 class _Tethered(Objective):
-    """The objective plus a spring that pulls one target towards an aim. Every minimum of the sum lies on the profile."""
+    """The objective plus a spring that pulls one target towards an aim. Each minimum lies on the profile."""
 
     def __init__(
         self, manifold: Manifold, divergence: Divergence, counts: Array, spring: Callable[[Array], Array]

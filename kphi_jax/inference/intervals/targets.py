@@ -39,7 +39,7 @@ class Targets:
         return np.broadcast_to(self.space.embedding, (len(points), *self.space.embedding.shape))
 
     def attainable(self, ends: np.ndarray, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """Bring ends (rows, targets, 2) into the targets' range. `directions` lead from the points to the upper ends."""
+        """Bring ends (rows, targets, 2) into the targets' range. `directions` lead to the upper ends."""
         domains = self.space.domains.values()
         low, high = (
             np.repeat([getattr(one, end) for one in domains], [one.size for one in domains]) for end in ("low", "high")
@@ -88,7 +88,7 @@ def targets_for(model: Model, of: Any) -> Targets:
     functions = of if isinstance(of, Mapping) else {name: of}
 
     def named(point: Array) -> dict[str, Array]:
-        params, results = model.space.unflatten(point), {}
+        params, results = model.space.unflatten(point), dict[str, Any]()
         for name, function in functions.items():
             result = _call(function, params)
             results.update(result if isinstance(result, Mapping) else {name: result})

@@ -1,0 +1,32 @@
+"""The starting values that a model computes from the counts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from kphi_jax.core.lanes import power_of_two
+from kphi_jax.core.model import Model, batched
+
+_FEW_ROWS = 64
+
+
+def starts_from_counts(model: Model, function: Callable[[Any], Any], counts: np.ndarray) -> np.ndarray:
+    """Shape (rows, size). A start that is NaN or outside the domain is no error: the solver drops or clips it."""
+    space = model.space
+
+    def compile_function() -> Callable[[np.ndarray], np.ndarray] | None:
+        def flat(row: Any) -> Any:
+            return space.flatten(function(row))
+
+        try:
+            jax.eval_shape(flat, counts[0])
+        except jax.errors.JAXTypeError:
+            return None  # written in NumPy, so it has to be called row by row
+        return batched(flat, power_of_two(2**13 / counts.shape[1], 1, 4096))
+
+    if len(counts) > _FEW_ROWS and (compiled := model.cached(function, compile_function)):
+        return compiled(counts)
+    with np.errstate(all="ignore"):
+        return np.stack([space.flatten(function(row), np) for row in counts])
