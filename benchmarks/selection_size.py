@@ -5,6 +5,7 @@ python benchmarks/selection_size.py [section ...] [--replicates 10000]
 
 import argparse
 import functools
+import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,7 +16,6 @@ import numpy as np
 from scipy import stats
 
 import kphi_jax as kp
-from kphi_jax.inference.selection import compare_pit_grid
 
 Row = dict[str, Any]
 
@@ -178,14 +178,27 @@ def speed(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
         "compare, paper": lambda: kp.compare(*fits, method="paper"),
         "compare": lambda: kp.compare(*fits),
         "compare_pit, n = 1000": lambda: kp.compare_pit(x, *FAMILIES, taus[-1], bins=10),
-        "compare_pit_grid, 11 x 4": lambda: compare_pit_grid(x, *FAMILIES, taus, bins=[4, 10, 15, 20]),
+        "compare_pit_grid, 11 x 4": lambda: kp.compare_pit_grid(x, *FAMILIES, taus, bins=[4, 10, 15, 20]),
         f"weighted_chi2, {len(weights):,} rows of 3": lambda: kp.weighted_chi2(weights).sf(3.0),
     }
     for name, call in calls.items():
         yield {"call": name, "seconds": seconds(call)}
 
 
-SECTIONS = {one.__name__: one for one in (size_of_k, size_of_w, nested, near_overlap, power, restrictions, speed)}
+def sparse(rng: np.random.Generator, replicates: int) -> Iterator[Row]:
+    """False winners of compare_pit with 100 values in 20 bins, where the families are all but equally far off."""
+    x, taus = mixture_samples(rng, 0.4833, (replicates // 5, 100)), [kp.KPhi(tau) for tau in (1, 1.1, 1.2, 1.5, 2)]
+    grids = {
+        variance: kp.compare_pit_grid(x, *FAMILIES, taus, bins=[20], variance=variance, n_resamples=100, rng=rng)
+        for variance in ("kernel", "bootstrap")
+    }
+    for tau in taus:
+        yield {"by": tau, "samples": len(x)} | {variance: winners(grid[tau, 20]) for variance, grid in grids.items()}
+
+
+SECTIONS = {
+    one.__name__: one for one in (size_of_k, size_of_w, nested, near_overlap, power, restrictions, speed, sparse)
+}
 
 
 def main() -> None:
@@ -199,7 +212,7 @@ def main() -> None:
     print(f"Rates are in percent. One of 5 has a standard error of {100 * np.sqrt(0.0475 / options.replicates):.2f}.")
     for seed, (name, section) in enumerate(SECTIONS.items()):
         if name in (options.sections or SECTIONS):
-            print(f"\n{name}: {section.__doc__}")
+            print(f"\n{name}: {inspect.getdoc(section)}")
             for row in section(np.random.default_rng(seed), options.replicates):
                 print("  " + " | ".join(f"{heading}: {value}" for heading, value in row.items()), flush=True)
 

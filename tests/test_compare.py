@@ -9,7 +9,6 @@ from scipy import optimize, stats
 from zoo import PAPER
 
 import kphi_jax as kp
-from kphi_jax.inference.selection import population_ratio
 from kphi_jax.inference.selection.local_limit import LocalLimit
 
 EDGES = np.array([0, 0.1, 1, 3, np.inf])
@@ -76,7 +75,7 @@ def test_the_papers_statistic(key, estimator, judge):
 def test_table_6(key, estimator, judge):
     table = [one for name, one in PAPER["d_table6_C1"].items() if name != "note"]
     projections = [kp.project(model, [one["pi"] for one in table], kp.KPhi(estimator)) for model in BINNED]
-    result = population_ratio(*projections, kp.KPhi(judge))
+    result = kp.population_ratio(*projections, kp.KPhi(judge))
     for name in ("ratio", "sigma"):
         np.testing.assert_allclose(
             getattr(result, name), [one[key][f"statistic_tau_{judge}"][name] for one in table], 1e-8
@@ -215,9 +214,12 @@ def test_fits_that_coincide_have_no_winner(method):
 
 
 def test_zero_inflation_that_vanishes_gives_no_winner():
-    poisson, edges = kp.families.Poisson(), [0, 1, 2, 3, 4, np.inf]
-    families = poisson, kp.families.ZeroInflated(poisson)
-    fits = [kp.fit(kp.models.binned(family, edges), [10, 40, 40, 10, 0], kp.KPhi(2)) for family in families]
+    @kp.model(mean=kp.Interval(0.1, 10), zeros=kp.Interval(0, 1))
+    def inflated(mean, zeros):
+        head = (1 - zeros) * jnp.exp(-mean) * jnp.array([1, mean, mean**2 / 2, mean**3 / 6]) + zeros * np.eye(4)[0]
+        return jnp.append(head, 1 - head.sum())
+
+    fits = [kp.fit(model, [10, 40, 40, 10, 0], kp.KPhi(2)) for model in (inflated.fix(zeros=0), inflated)]
     with pytest.warns(kp.KPhiWarning, match="boundary.*coincide"):
         assert kp.compare(*fits).preferred is None
 
@@ -276,7 +278,7 @@ def test_bad_input():
         (ValueError, "method", lambda: kp.compare(a, b, method="vuong")),
         (ValueError, "penalty", lambda: kp.compare(a, b, penalty="hqc")),
         (ValueError, "ML", lambda: kp.compare(a, b, penalty="aic")),
-        (TypeError, "kp.project", lambda: population_ratio(a, b)),
+        (TypeError, "kp.project", lambda: kp.population_ratio(a, b)),
     ]
     for error, message, call in cases:
         with pytest.raises(error, match=message):

@@ -10,7 +10,6 @@ from scipy import optimize, stats
 from zoo import PAPER
 
 import kphi_jax as kp
-from kphi_jax.inference.selection import compare_pit_grid, population_ratio_pit
 
 PAIR = LOGNORMAL, EXPONENTIAL = kp.families.LogNormal(), kp.families.Exponential()
 TIED = PAPER["d_eps_where_H02_holds"]["m_10"]["tau_2"]
@@ -56,7 +55,7 @@ def by_hand(x, tau, m):
 
 def test_the_grid_against_the_closed_forms():
     x = mixture(0.7, (2, 2, 333))
-    results = compare_pit_grid(x, *PAIR, [kp.KPhi(tau) for tau in (1, 1.3, 2)], bins=[2, 4, 10])
+    results = kp.compare_pit_grid(x, *PAIR, [kp.KPhi(tau) for tau in (1, 1.3, 2)], bins=[2, 4, 10])
     assert len(results) == 9
     for (divergence, bins), result in results.items():
         for index in np.ndindex(2, 2):
@@ -72,23 +71,23 @@ def test_the_grid_against_the_closed_forms():
 def test_table_7(share):
     for bins, by_tau in PAPER["d_table7_C2"][f"eps_{share}"].items():
         for tau, expected in by_tau.items():
-            result = population_ratio_pit(mixture_density(share), *PAIR, kp.KPhi(float(tau[4:])), bins=int(bins[2:]))
+            result = kp.population_ratio_pit(mixture_density(share), *PAIR, kp.KPhi(float(tau[4:])), bins=int(bins[2:]))
             np.testing.assert_allclose([result.ratio, result.sigma], [expected["ratio"], expected["sigma"]], rtol=1e-8)
 
 
 def test_the_population_where_the_families_are_equally_far_off():
     searched = kp.Family(EXPONENTIAL.cdf, logpdf=EXPONENTIAL.logpdf, support=(0, np.inf), mean=kp.Positive())
-    result = population_ratio_pit(mixture_density(TIED["eps"]), LOGNORMAL, searched, TAU_2, bins=10)
+    result = kp.population_ratio_pit(mixture_density(TIED["eps"]), LOGNORMAL, searched, TAU_2, bins=10)
     assert abs(result.ratio) < 1e-8 and result.sigma == pytest.approx(TIED["sigma"], rel=1e-7)
 
 
 def test_populations_without_a_ratio():
     with pytest.raises(ValueError, match="integrate to 1"):
-        population_ratio_pit(lambda x: 2 * np.exp(-x), *PAIR, TAU_2, bins=4)
+        kp.population_ratio_pit(lambda x: 2 * np.exp(-x), *PAIR, TAU_2, bins=4)
     with pytest.warns(kp.KPhiWarning, match="infinite"):
-        assert np.isnan(population_ratio_pit(stats.lomax(1.8).pdf, *PAIR, TAU_2, bins=4).ratio)
+        assert np.isnan(kp.population_ratio_pit(stats.lomax(1.8).pdf, *PAIR, TAU_2, bins=4).ratio)
     with pytest.warns(kp.KPhiWarning, match="alike"):
-        assert np.isnan(population_ratio_pit(stats.expon.pdf, EXPONENTIAL, EXPONENTIAL, TAU_2, bins=4).ratio)
+        assert np.isnan(kp.population_ratio_pit(stats.expon.pdf, EXPONENTIAL, EXPONENTIAL, TAU_2, bins=4).ratio)
 
 
 def test_size_where_the_families_are_equally_far_off():
@@ -175,7 +174,7 @@ def test_a_family_against_itself_has_no_winner():
 def test_empty_cells_ties_and_outliers():
     x = mixture(0, 40)
     with pytest.warns(kp.KPhiWarning, match="half an observation"):
-        results = compare_pit_grid(x, *PAIR, [kp.KPhi(1), kp.KPhi(1.3)], bins=[20])
+        results = kp.compare_pit_grid(x, *PAIR, [kp.KPhi(1), kp.KPhi(1.3)], bins=[20])
     assert all(np.isfinite(result.statistic) for result in results.values())
     assert "quadratic rule" in repr(results[kp.KPhi(1), 20])
     with pytest.warns(kp.KPhiWarning, match="equal values"):

@@ -11,7 +11,6 @@ from kphi_jax.core.family import Family
 from kphi_jax.core.limits import MAX_CELLS, MAX_RESAMPLES, check_storable, one_of, probability, whole_number
 from kphi_jax.core.seeds import seed_from
 from kphi_jax.inference.batch import Batch, warn_once
-from kphi_jax.inference.covariance import FLOORED
 from kphi_jax.inference.selection.pit_variance import Fitted, bootstrap_variances, fit_samples
 from kphi_jax.inference.selection.rivals import COINCIDE, distinct
 from kphi_jax.inference.selection.samples import Contender, Estimator, check_continuous, read_samples
@@ -22,6 +21,10 @@ from kphi_jax.report.tables import Report
 Estimators = Sequence[Estimator | None]
 
 _NO_VARIANCE = "no winner: the variance of the difference is 0 or undefined (is a family's information singular?)"
+_STEEP = (
+    "an empty cell counts as half an observation in the variance, and false winners can then be far too common: "
+    'use fewer bins, KPhi(2) or variance="bootstrap"'
+)
 _TIES = "the sample has many equal values, but the test presumes a continuous one: use compare on binned models"
 
 
@@ -132,7 +135,7 @@ def compare_pit_grid(
             error, difference = np.sqrt(squared / (n - by_kernel)), misfits[:, 0] - misfits[:, 1]
             valid = usable & (error > 0) & np.isfinite(error)
             floored = empty & (by_kernel and judge.steep_at_empty and not judge.empty_rule)
-            doubts = {_NO_VARIANCE: usable & ~valid, _TIES: tied, FLOORED: floored}
+            doubts = {_NO_VARIANCE: usable & ~valid, _TIES: tied, _STEEP: floored}
             warned |= {reason: warned.get(reason, False) | rows for reason, rows in doubts.items()}
             ruled = {f"{judge} used the {judge.empty_rule} rule for an empty cell": empty & bool(judge.empty_rule)}
             results[judge, m] = PitComparison(
