@@ -20,6 +20,17 @@ def test_estimate_under_jit_vmap_and_grad(x64, tolerance):
     np.testing.assert_allclose(gradients, [[0.005, 0, -0.005], [1 / 90, -1 / 180, -1 / 45]], atol=tolerance / 10)
 
 
+def test_a_jitted_estimate_can_be_transformed_later_without_x64():
+    @kp.model(mean=kp.Real(), sd=kp.Positive())
+    def normal(mean, sd):
+        return jnp.diff(jax.scipy.special.ndtr((np.array([-1, 0, 1]) - mean) / sd), prepend=0.0, append=1.0)
+
+    counts = np.array([[10, 30, 40, 20], [25, 25, 25, 25]])
+    with jax.enable_x64(False):
+        found = jax.vmap(jax.jit(lambda row: kp.core.estimate(normal, row, kp.KPhi(1.5), n_starts=2).params))(counts)
+    np.testing.assert_allclose(found["sd"][1], 1 / stats.norm.ppf(0.75), rtol=1e-6)
+
+
 def test_second_derivatives_and_the_derivative_in_tau():
     def theta(shift, divergence):
         return kp.core.estimate(linkage, jnp.array(RAO) + shift * jnp.eye(4)[3], divergence, n_starts=1).params["theta"]

@@ -53,10 +53,10 @@ def estimate(
         objective = Objective(manifold, divergence, counts)
         starts = [space.flatten(start or {})[None]] if start is not None or points is None else []
         if points is not None:
-            values = jax.vmap(jax.vmap(objective.of_probs))(candidate_probs)
-            starts.append(
-                jnp.asarray(points)[jnp.arange(own), jax.lax.argmin(jnp.nan_to_num(values, nan=jnp.inf), 1, jnp.int32)]
-            )
+            values = jnp.nan_to_num(jax.vmap(jax.vmap(objective.of_probs))(candidate_probs), nan=jnp.inf)
+            # `argmin` is lowered under the caller's setting, which fails for float64 if that is 32 bits.
+            lowest = jnp.where(values == values.min(axis=1, keepdims=True), jnp.arange(values.shape[1]), 0).max(axis=1)
+            starts.append(jnp.asarray(points)[jnp.arange(own), lowest])
         solved = jax.vmap(lambda one: newton(objective, one))(jnp.concatenate(starts))
         best = first_lowest(solved)[0]
         valid = solved.converged[best] & jnp.all(counts >= 0) & (counts.sum() > 0)

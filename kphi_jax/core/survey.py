@@ -86,7 +86,7 @@ def survey(space: Space, evaluate: Callable[[np.ndarray], np.ndarray]) -> Survey
     typical = np.minimum(
         space.high - space.low, np.where(space.bounded, 4, 1) * np.minimum(point - space.low, space.high - point)
     )
-    for entry in np.flatnonzero(real):
+    for entry in np.flatnonzero(real).tolist():
         felt = changes[entry] >= min(0.5, changes[entry].max() / 2)
         typical[entry] = abs(_LINEAR_MOVES[felt.argmax()]) if changes[entry].any() else 1
     return Survey(space, centre, np.where(space.in_simplex | (typical <= 0), 1, typical))

@@ -85,9 +85,14 @@ class Audit:
                 default_rounds(model)[:2],
                 self._heavy,
             )
-            widened = np.bincount(row_of[due], self._keep_lower(chosen, found.best), len(quota)) > 0
-            # A model's own start is far cheaper than the search, and often leaves it nothing more to find.
-            rest = order[(widened & ~restarted)[row_of] & (rank >= quota[row_of])]
-            if callable(model.start) and len(rest):
+            lower = self._keep_lower(chosen, found.best)
+            widened = np.bincount(row_of[due], lower, len(quota)) > 0
+            # Two single starts are far cheaper than the search, and often leave it nothing more to find:
+            # the model's own, and the lower minimum that another resample of the row has just shown.
+            waiting = widened[row_of] & (rank >= quota[row_of])
+            if callable(model.start) and len(rest := order[waiting & ~restarted[row_of]]):
                 self._solve_from(rest, starts_from_counts(model, model.start, self._counts[rest]))
-            done, quota, restarted = quota, np.where(widened, 3 * quota, quota), restarted | widened
+            rivals = np.empty((len(quota), model.space.size))
+            rivals[row_of[due][lower]] = found.best.point[lower]
+            self._solve_from(order[waiting], rivals[row_of[waiting]])
+            done, quota, restarted = quota, np.where(widened, 2 * quota, quota), restarted | widened

@@ -32,8 +32,8 @@ def _places() -> list[Any]:
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     devices = [chosen] if hasattr(chosen, "platform") else list(jax.local_devices(backend=chosen))
     devices[0] = chosen  # naming the device that is the default anyway would compile everything again
-    # A second thread keeps an accelerator busy while the first one handles its results.
-    workers = max(cores(), len(devices)) if on_cpu() else 2 * len(devices)
+    # Several threads keep an accelerator busy while each handles its results.
+    workers = max(cores(), len(devices)) if on_cpu() else 4 * len(devices)
     return list(itertools.islice(itertools.cycle(devices), workers))
 
 

@@ -57,8 +57,8 @@ class Refitter:
             anchors = self._anchors(tuple(rows.tolist()))
         anchors = padded(take(anchors, inverse), len(counts) // STRIP)
         kernel = self.model.cached(("nearby", self._own, self.statistics is None, on_cpu()), self._build_kernel)
-        results = kernel(block.size, counts, anchors, (self.divergence, self.statistics))
-        readings, values, doubtful = take(results, slice(block.size))
+        readings, values, doubtful = kernel(block.size, counts, anchors, (self.divergence, self.statistics))
+        readings, doubtful = take((readings, doubtful), slice(block.size))
         rugged = self.centres.rugged[block.rows]
         if doubtful.any() or rugged.any():
             doubtful = doubtful.reshape(-1, STRIP) & block.wanted
@@ -68,7 +68,12 @@ class Refitter:
             if (places := np.flatnonzero(doubtful | (rugged[:, None] & block.wanted))).size:
                 owners, fetched = block.rows[places // STRIP], _fetch(counts, places)
                 audit = Audit(
-                    self.model, self.divergence, fetched, self.centres.points[owners], values[places], self._heavy
+                    self.model,
+                    self.divergence,
+                    fetched,
+                    self.centres.points[owners],
+                    _fetch(values, places),
+                    self._heavy,
                 )
                 audit.search_for_lower(owners, row_sizes[places // STRIP], self._n_resamples)
                 if (revised := audit.revised).any():

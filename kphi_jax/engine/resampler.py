@@ -15,7 +15,7 @@ from kphi_jax.core.lanes import STRIP, on_cpu, padded, power_of_two, take
 from kphi_jax.core.model import Model
 from kphi_jax.core.sampling import chain_of
 
-_TABLES_FROM = 4096  # resamples of one row, below which rows share blocks and do without tables
+_TABLES_FROM = 50_000  # resamples of each row of a batch, below which rows share blocks and do without tables
 
 
 class Block(NamedTuple):
@@ -67,8 +67,8 @@ class Resampler:
     ) -> None:
         self._groups, self._probs, self._totals, self._key = groups, probs, totals, key
         # Building an entry costs about as much as two draws save.
-        worthwhile = n_resamples * probs.shape[1] // 2 if n_resamples >= _TABLES_FROM else 0
-        self._most_entries = min(max(worthwhile, 8192 if len(probs) == 1 else 0), alias.MAX_ENTRIES)
+        worthwhile = min(max(n_resamples * probs.shape[1] // 2, 8192), alias.MAX_ENTRIES)
+        self._most_entries = worthwhile if len(probs) == 1 or n_resamples >= _TABLES_FROM else 0
         self._tables = functools.lru_cache(maxsize=8)(self._build_tables)
         self._lock = threading.Lock()
 

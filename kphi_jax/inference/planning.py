@@ -191,7 +191,7 @@ def power(
 
     >>> from kphi_jax import KPhi, models
     >>> power(models.linkage(), [0.6, 0.1, 0.1, 0.2], [200, 400], KPhi(2)).power.round(2)
-    array([0.42, 0.71])
+    array([0.43, 0.69])
     """
     sizes = checked_totals(Groups((1,)), n)[..., 0]
     if not sizes.size or not sizes.all():
