@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from kphi_jax.core.philox import Stream
-from kphi_jax.core.vector_math import log, log1p, polynomial
+from kphi_jax.core.vector_math import exp, log, log1p, polynomial
 
 SMALL_MEAN = 10.0  # from here on, the hat of the rejection method is valid
 _LONGEST_WALK = 80  # for a small mean, the chance of a larger count is under 1e-40
@@ -34,7 +34,7 @@ def _invert(stream: Stream, cell: Array, trials: Array, chance: Array) -> Array:
         mass = mass * ((trials - count) * odds / (count + 1))
         return count + 1, mass, left - mass
 
-    at_zero = jnp.exp(trials * log1p(-chance))
+    at_zero = exp(trials * log1p(-chance))
     start = (jnp.zeros(()), at_zero, stream.uniforms(cell)[0] - at_zero)
     return lax.while_loop(lambda state: (state[2] > 0) & (state[0] < last), walk, start)[0]
 
@@ -97,7 +97,7 @@ def _reject(stream: Stream, cell: Array, trials: Array, chance: Array, skip: Arr
         count = hat.mode + distance
         return (
             state[0] + 1,
-            (count >= 0) & (count <= trials) & (second * ceiling <= jnp.exp(hat.log_mass(distance))),
+            (count >= 0) & (count <= trials) & (second * ceiling <= exp(hat.log_mass(distance))),
             count,
         )
 

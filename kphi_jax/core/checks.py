@@ -10,7 +10,7 @@ from jax import Array
 from jax.extend.core import jaxpr_as_fun
 
 from kphi_jax.core.groups import Groups
-from kphi_jax.core.lanes import compiler_options
+from kphi_jax.core.lanes import Effort, compiler_options
 from kphi_jax.core.limits import MAX_CELLS
 from kphi_jax.core.objective import NEGATIVE_TOLERANCE
 from kphi_jax.core.space import SUM_TOLERANCE, Space
@@ -80,7 +80,7 @@ def check_derivatives(name: str, space: Space, probs: Callable[[Array], Array], 
         return jax.jvp(jax.grad(lambda x: jnp.sum(mix * probs(x))), (point,), (jnp.ones_like(point),))
 
     try:
-        kernel = jax.jit(jax.vmap(derivatives), compiler_options=compiler_options(draft=True))
+        kernel = jax.jit(jax.vmap(derivatives), compiler_options=compiler_options(Effort.DRAFT))
         first, second = map(np.asarray, kernel(points))
     except (NotImplementedError, ValueError, TypeError) as error:
         cause = str(error).splitlines()[0]

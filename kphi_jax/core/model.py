@@ -13,7 +13,7 @@ from kphi_jax.core import checks, restrictions
 from kphi_jax.core.domains import Domain
 from kphi_jax.core.draws import draw_rows
 from kphi_jax.core.groups import Groups
-from kphi_jax.core.lanes import compiler_options, on_cpu, padded, power_of_two
+from kphi_jax.core.lanes import Effort, compiler_options, on_cpu, padded, power_of_two
 from kphi_jax.core.limits import MAX_CELLS, MAX_OBSERVATIONS, MAX_STORED_VALUES, check_storable, whole_number
 from kphi_jax.core.objective import Manifold
 from kphi_jax.core.portable import Portable
@@ -209,7 +209,7 @@ def label_text(label: Any) -> str:
 
 def batched(function: Callable[[Array], Array], capacity: int) -> Callable[[np.ndarray], np.ndarray]:
     """A function of one point, for NumPy points with any leading axes, on one compilation."""
-    kernel = jax.jit(jax.vmap(function), compiler_options=compiler_options(draft=False))
+    kernel = jax.jit(jax.vmap(function), compiler_options=compiler_options(Effort.LIGHT))
 
     def evaluate(points: np.ndarray) -> np.ndarray:
         flat = points.reshape(np.prod(points.shape[:-1], dtype=int), points.shape[-1])

@@ -15,6 +15,9 @@ _SQRT_HALF_BITS = np.float64(math.sqrt(0.5)).view(np.int64)
 _ATANH_SERIES = [1 / (2 * j + 1) for j in range(1, 11)]
 _ERF_SERIES = [(-1) ** j * 2 / (math.sqrt(math.pi) * math.factorial(j) * (2 * j + 1)) for j in range(12)]
 _ERFC_CENTRE = 3.75
+_EXP_SERIES = [1 / math.factorial(j) for j in range(14)]
+_LOG2_HEAD = 2977044471 / 2**32  # few enough bits that its multiples are exact
+_LOG2_TAIL = 1.9082149292705877e-10  # log(2) less the head
 _SINE_SERIES = [(-1) ** j * math.pi ** (2 * j + 1) / math.factorial(2 * j + 1) for j in range(11)]
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]
 _LIFT = 8
@@ -52,6 +55,19 @@ def log1p(x: Array) -> Array:
     return _log_from_parts(1 + x, exponent, jnp.where(exponent == 0, x, fraction))
 
 
+def exp(x: Array) -> Array:
+    """2^e exp(r), with |r| ≤ log(2)/2. A result too small for a normal float64 is 0, as it is in XLA."""
+    bounded = jnp.clip(x, -710, 710)
+    exponent = jnp.floor(bounded * math.log2(math.e) + 0.5)
+    series = polynomial(_EXP_SERIES, (bounded - exponent * _LOG2_HEAD) - exponent * _LOG2_TAIL)
+    # Half of the power at a time, since 2^1024 itself overflows.
+    whole = exponent.astype(jnp.int64)
+    first, second = (
+        lax.bitcast_convert_type((part + 1023) << 52, jnp.float64) for part in (whole >> 1, whole - (whole >> 1))
+    )
+    return jnp.where(x == x, series * first * second, x)
+
+
 @functools.cache
 def _scaled_erfc_coefficients() -> np.ndarray:
     """(1 + 2x) exp(x²) erfc(x) is nearly a polynomial in (x − c)/(x + c) (Shepherd and Laframboise, 1981)."""
@@ -70,7 +86,7 @@ def _upper_tail(x: Array) -> Array:
     x = jnp.minimum(jnp.abs(x), 28)
     both = 1 / ((x + _ERFC_CENTRE) * (1 + 2 * x))
     t = (x - _ERFC_CENTRE) * (1 + 2 * x) * both
-    return jnp.exp(-x * x) * polynomial(_scaled_erfc_coefficients(), t) * ((x + _ERFC_CENTRE) * both)
+    return exp(-x * x) * polynomial(_scaled_erfc_coefficients(), t) * ((x + _ERFC_CENTRE) * both)
 
 
 def erfc(x: Array) -> Array:
@@ -83,7 +99,7 @@ def erf(x: Array) -> Array:
 
 def power(x: Array, y: Array) -> Array:
     """Its error is that of rounding y: about |y log x| units in the last place."""
-    size = jnp.where((y == 0) | (jnp.abs(x) == 1), 1, jnp.exp(y * log(jnp.abs(x))))
+    size = jnp.where((y == 0) | (jnp.abs(x) == 1), 1, exp(y * log(jnp.abs(x))))
     negative = jnp.where(jnp.floor(y) == y, jnp.where(2 * jnp.floor(y / 2) == y, size, -size), np.nan)
     return jnp.where(x < 0, negative, size)
 
@@ -141,7 +157,7 @@ stored.def_vmap(lambda _, batched, x: (stored(x), batched[0]))  # a division by 
 
 
 VECTORIZED: dict[str, Callable[..., Array]] = {
-    "digamma": digamma, "erf": erf, "erfc": erfc, "lgamma": lgamma, "log": log, "log1p": log1p, "pow": power,
+    "digamma": digamma, "erf": erf, "erfc": erfc, "exp": exp, "lgamma": lgamma, "log": log, "log1p": log1p, "pow": power,
     "trigamma": trigamma,
 }  # fmt: skip
 

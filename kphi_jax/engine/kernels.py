@@ -10,15 +10,16 @@ from jax import Array
 
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.influence import Local, local_derivatives
-from kphi_jax.core.lanes import LANES, joined, on_cpu, padded, power_of_two, take, tiled
+from kphi_jax.core.lanes import DRAFT_LANES, LANES, Effort, joined, on_cpu, padded, power_of_two, take, tiled
 from kphi_jax.core.model import Model
 from kphi_jax.core.newton import Solution, newton
 from kphi_jax.core.objective import Manifold, Objective, divergence_unit, statistic
 from kphi_jax.core.rescue import rescue
 from kphi_jax.engine.parallel import parallel_map
 
-_SCALAR_BUDGET = 6000  # scalar form runs several times faster, but each operation adds to the compile time
+SCALAR_BUDGET = 6000  # scalar form runs several times faster, but each operation adds to the compile time
 _SMALL = 64  # the cost up to which a few problems take no time even in a draft
+_LARGE = 512
 HEAVY_ROWS = 100
 
 RowFunction = Callable[[Manifold, Any, Any], Any]
@@ -32,9 +33,11 @@ def hessian_cost(model: Model) -> int:
 def over_rows(model: Model, function: RowFunction, each: Any, common: Any = None, *, heavy: bool = False) -> Any:
     """`function(manifold, each[i], common)` for every row. `heavy` says that the best code is worth compiling."""
     cpu, cost, manifold = on_cpu(), hessian_cost(model), model.manifold
-    heavy = heavy and (cost < 2**9 or not cpu)  # larger models have no scalar form, so one compilation serves all
+    heavy = heavy and (cost < _LARGE or not cpu)  # larger models have no scalar form, so one compilation serves all
     if cpu:
-        capacity = power_of_two((2**16 if heavy else 2**13) / cost, LANES if cost < 2**9 else 2, 4096 if heavy else 256)
+        capacity = power_of_two(
+            (2**16 if heavy else 2**13) / cost, LANES if cost < _LARGE else 2, 4096 if heavy else 256
+        )
     else:
         capacity = power_of_two((2**24 if heavy else 2**18) / cost, 2, 2**18 if heavy else 1024)
 
@@ -43,9 +46,10 @@ def over_rows(model: Model, function: RowFunction, each: Any, common: Any = None
             return function(manifold, item, common)
 
         one.__name__ = function.__name__
-        draft = not heavy and cost <= _SMALL
-        lanes = 8 if draft else LANES if cost < 2**9 else 2
-        return tiled(one, budget=_SCALAR_BUDGET if heavy or draft else 0, plain_lanes=lanes, draft=draft)
+        if not heavy and cost <= _SMALL:
+            return tiled(one, budget=SCALAR_BUDGET, plain_lanes=DRAFT_LANES, effort=Effort.DRAFT)
+        lanes, effort = LANES if cost < _LARGE else 2, Effort.FULL if heavy else Effort.LIGHT
+        return tiled(one, budget=SCALAR_BUDGET * heavy, plain_lanes=lanes, effort=effort)
 
     kernel = model.cached((function, heavy, cpu), build)
     rows = len(jax.tree.leaves(each)[0])

@@ -20,7 +20,6 @@ from kphi_jax.engine import kernels
 from kphi_jax.engine.audit import Audit
 from kphi_jax.engine.resampler import Block
 
-_NEARBY_BUDGET = 8000
 _HEAVY_RESAMPLES = 100_000
 
 
@@ -103,7 +102,7 @@ class Refitter:
                 reading = jnp.stack([statistic(one, manifold.groups, counts, refit.probs) for one in chosen])
             return reading, refit.value, refit.flat | ~jnp.isfinite(refit.value)
 
-        return tiled(nearby, budget=_NEARBY_BUDGET, plain_lanes=LANES if len(self.model.cells) <= 512 else 8)
+        return tiled(nearby, budget=kernels.SCALAR_BUDGET, plain_lanes=LANES if len(self.model.cells) <= 512 else 8)
 
     def _build_anchors(self, rows: tuple[int, ...]) -> Anchor:
         points, totals, _ = take(self.centres, list(rows))

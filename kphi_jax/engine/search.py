@@ -41,7 +41,7 @@ def search(
 ) -> Found:
     """Fit each row from its `given` starts, of shape (rows, any, size), and from the rounds' numbers of our own."""
     heavy = heavy and len(counts) * (given.shape[1] + rounds[0]) >= kernels.HEAVY_ROWS
-    step = power_of_two(2**19 / kernels.hessian_cost(model) / max(rounds[0], 1), 1, 8192)
+    step = power_of_two(2**19 / kernels.hessian_cost(model) / max(rounds[0], 1), 1, 16384)
 
     def run(first: int) -> Found:
         return _search_chunk(

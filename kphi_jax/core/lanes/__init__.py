@@ -1,6 +1,18 @@
 """Runs a function of one problem over many problems, as `jax.vmap` does, but laid out for speed."""
 
 from kphi_jax.core.lanes.buffers import joined, padded, power_of_two, take
-from kphi_jax.core.lanes.tiles import LANES, STRIP, compiler_options, on_cpu, tiled
+from kphi_jax.core.lanes.tiles import DRAFT_LANES, LANES, STRIP, Effort, compiler_options, on_cpu, tiled
 
-__all__ = ["LANES", "STRIP", "compiler_options", "joined", "on_cpu", "padded", "power_of_two", "take", "tiled"]
+__all__ = [
+    "DRAFT_LANES",
+    "LANES",
+    "STRIP",
+    "Effort",
+    "compiler_options",
+    "joined",
+    "on_cpu",
+    "padded",
+    "power_of_two",
+    "take",
+    "tiled",
+]

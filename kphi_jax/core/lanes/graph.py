@@ -35,7 +35,17 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "div": lambda a, b: a / b if a.dtype.kind == "f" else np.fix(a / b),
 }  # fmt: skip
 # What these count against the budget, since each compiles to many operations.
-_EXPANDED = {"log": 12, "log1p": 12, "pow": 20, "erf": 25, "erfc": 25, "lgamma": 50, "digamma": 50, "polygamma": 100}
+_EXPANDED = {
+    "exp": 8,
+    "log": 12,
+    "log1p": 12,
+    "pow": 20,
+    "erf": 25,
+    "erfc": 25,
+    "lgamma": 50,
+    "digamma": 50,
+    "polygamma": 100,
+}
 _COMMUTATIVE = {"add", "mul", "max", "min", "and", "or", "eq", "ne"}
 
 

@@ -1,5 +1,6 @@
 """Compiles a function of one problem into a kernel that works through a buffer of problems, tile by tile."""
 
+import enum
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ from kphi_jax.core.lanes.trailing import on_leading_axis
 STRIP = 128  # problems in a row that share their second argument
 LANES = 64  # LLVM unrolls a shorter loop instead of vectorising it
 
-_DRAFT_LANES = 8
+DRAFT_LANES = 8  # a draft is not vectorised, so more would only add idle work
 
 Problem = Callable[[Any, Any, Any], Any]
 
@@ -28,22 +29,27 @@ def on_cpu() -> bool:
     return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
 
 
-def compiler_options(draft: bool) -> dict[str, Any] | None:
-    """A draft compiles in half the time, and runs several times slower."""
+class Effort(enum.IntEnum):
+    DRAFT = 0  # compiles in a third of the time, and runs several times slower
+    LIGHT = 1  # compiles in half of the time, and some programs run slower
+    FULL = 2
+
+
+def compiler_options(effort: Effort) -> dict[str, Any] | None:
     if not on_cpu():
         return None
     return {
         "xla_cpu_prefer_vector_width": 512,
-        "xla_backend_optimization_level": 0 if draft else 1,  # higher levels gain nothing here
+        "xla_backend_optimization_level": min(int(effort), 1),  # higher levels gain nothing here
         # The engine's own threads fill the cores, so handing small pieces to XLA's pool only costs time.
         "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
         "xla_cpu_multi_thread_eigen": False,
         "xla_cpu_experimental_ynn_fusion_type": "",
-    } | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})  # these compile slowly
+    } | ({"xla_cpu_use_fusion_emitters": False} if effort < Effort.FULL and jax.__version_info__ < (0, 11) else {})
 
 
 def tiled(
-    function: Problem, *, budget: int = 0, plain_lanes: int | None = None, draft: bool = False
+    function: Problem, *, budget: int = 0, plain_lanes: int | None = None, effort: Effort = Effort.FULL
 ) -> Callable[..., Any]:
     """`kernel(count, each, by_strip, common)` is `function(each[i], by_strip[i // STRIP], common)` for i < count.
 
@@ -60,7 +66,7 @@ def tiled(
         by_lane = len(jax.tree.leaves(each if cpu else (each, by_strip)))
         axes = [0 if i < by_lane else None for i in range(len(closed.in_avals))]
         try:
-            run, lanes, arithmetic = _in_scalar_form(closed, axes, budget), _DRAFT_LANES if draft else LANES, True
+            run, lanes, arithmetic = _in_scalar_form(closed, axes, budget), LANES if effort else DRAFT_LANES, True
         except NotScalarizable:
             lanes, arithmetic = plain_lanes or LANES, plain_lanes is None
             trailing = cpu and lanes == LANES and not arithmetic
@@ -75,7 +81,7 @@ def tiled(
         return (_as_one_routine(sweep) if arithmetic else sweep)(count, each, by_strip, common)
 
     kernel.__name__ = function.__name__
-    return _CompiledOnce(jax.jit(kernel, compiler_options=compiler_options(draft)))
+    return _CompiledOnce(jax.jit(kernel, compiler_options=compiler_options(effort)))
 
 
 class _CompiledOnce:

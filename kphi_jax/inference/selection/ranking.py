@@ -14,6 +14,7 @@ from kphi_jax.inference.fit_result import Fit, check_fit
 from kphi_jax.inference.selection.multiplicity import largest_exceeds
 from kphi_jax.inference.selection.rivals import COINCIDE, NO_VARIANCE, Misfit, Rivals
 from kphi_jax.inference.selection.verdict import normal_tail
+from kphi_jax.report import plots
 from kphi_jax.report.tables import Report, listed
 
 
@@ -79,6 +80,16 @@ class Selection(BatchResult):
         columns: dict[str, Any] = {"model": self.models, "df": [fit.df for fit in self.fits]}
         columns |= self._by_model() | {"estimates": estimates}
         return {heading: [one[i] for i in np.argsort(self.ranks, kind="stable")] for heading, one in columns.items()}
+
+    def plot(self, ax: Any = None) -> Any:
+        """For one data set, each model's score, in red if it is ruled out."""
+        if not self.batch.single:
+            raise ValueError("the plot shows one data set, not a batch")
+        labels = [f"{name} (p = {pvalue:.2g})" for name, pvalue in zip(self.models, self.pvalues, strict=True)]
+        title = f"Models that are ruled out at level {self.alpha:g} are red"
+        return plots.intervals(
+            title, f"score by {self.divergence}", labels, self.scores, 0, self.scores, ~self.kept, ax
+        )
 
     def report(self) -> Report:
         title = f"Selection among {len(self.models)} models, by {self.divergence}"

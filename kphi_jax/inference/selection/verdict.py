@@ -8,7 +8,8 @@ import numpy as np
 
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.inference.batch import Batch, BatchResult
-from kphi_jax.report.tables import Report, Table
+from kphi_jax.report import plots
+from kphi_jax.report.tables import MAX_ROWS, Report, Table
 
 
 def critical_value(alpha: float) -> float:
@@ -69,6 +70,16 @@ class Decision(BatchResult):
 
     def columns(self) -> dict[str, np.ndarray]:
         return super().columns() | {"preferred": self.batch.rows(-1 if self.preferred is None else self.preferred)}
+
+    def plot(self, ax: Any = None) -> Any:
+        """The interval for the difference, in red if it names a winner. A batch shows its first rows."""
+        shown = {name: values[:MAX_ROWS] for name, values in self.columns().items()}
+        labels = [""] if self.batch.single else list(map(self.batch.label, range(len(shown["low"]))))
+        title = f"{self.models[0]} (left) against {self.models[1]} (right)"
+        meaning = f"difference in {self.divergence}, with its {100 * (1 - self.alpha):g}% interval"
+        return plots.intervals(
+            title, meaning, labels, shown["difference"], shown["low"], shown["high"], shown["preferred"] >= 0, ax
+        )
 
     def described(self, facts: dict[str, Any], tables: list[Table]) -> Report:
         title, facts = f"{self.models[0]} against {self.models[1]}, by {self.divergence}", facts | {"alpha": self.alpha}
