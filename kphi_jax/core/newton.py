@@ -87,7 +87,8 @@ def newton(objective: Objective, start: Array) -> Solution:
     end = lax.while_loop(unfinished, iterate, _State(zero, nowhere, start, zero, zero, zero + jnp.inf, no, no))
     # The last step is too small to need a test, and it doubles the number of correct digits.
     point, probs, value = _settle(objective, jnp.where(end.converged, end.trial, end.best.point), unit)
-    perfect = jnp.abs(value) <= _negligible(objective, 0.0, unit)  # no divergence goes below zero
+    # No divergence goes below zero, so this bounds the error of a fit that is still creeping towards infinity.
+    perfect = jnp.abs(value) <= unit * jnp.minimum(1e-8, 1e-6 / objective.n)
     return Solution(point, probs, value, (end.converged | end.nearly | perfect) & jnp.isfinite(value), unit)
 
 

@@ -81,20 +81,20 @@ def _scaled_erfc_coefficients() -> np.ndarray:
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebfit(nodes, scaled(nodes), 22))
 
 
-def _upper_tail(x: Array) -> Array:
+def upper_tail(x: Array) -> Array:
     """erfc(|x|)."""
-    x = jnp.minimum(jnp.abs(x), 28)
+    bell, x = exp(-lax.square(x)), jnp.minimum(jnp.abs(x), 28)  # as in JAX's derivative, so XLA shares it
     both = 1 / ((x + _ERFC_CENTRE) * (1 + 2 * x))
     t = (x - _ERFC_CENTRE) * (1 + 2 * x) * both
-    return exp(-x * x) * polynomial(_scaled_erfc_coefficients(), t) * ((x + _ERFC_CENTRE) * both)
+    return bell * polynomial(_scaled_erfc_coefficients(), t) * ((x + _ERFC_CENTRE) * both)
 
 
 def erfc(x: Array) -> Array:
-    return jnp.where(x < 0, 2 - _upper_tail(x), _upper_tail(x))
+    return jnp.where(x < 0, 2 - upper_tail(x), upper_tail(x))
 
 
 def erf(x: Array) -> Array:
-    return jnp.where(jnp.abs(x) < 0.5, x * polynomial(_ERF_SERIES, x * x), jnp.copysign(1 - _upper_tail(x), x))
+    return jnp.where(jnp.abs(x) < 0.5, x * polynomial(_ERF_SERIES, x * x), jnp.copysign(1 - upper_tail(x), x))
 
 
 def power(x: Array, y: Array) -> Array:
@@ -157,8 +157,8 @@ stored.def_vmap(lambda _, batched, x: (stored(x), batched[0]))  # a division by 
 
 
 VECTORIZED: dict[str, Callable[..., Array]] = {
-    "digamma": digamma, "erf": erf, "erfc": erfc, "exp": exp, "lgamma": lgamma, "log": log, "log1p": log1p, "pow": power,
-    "trigamma": trigamma,
+    "digamma": digamma, "erf": erf, "erfc": erfc, "exp": exp, "lgamma": lgamma, "log": log, "log1p": log1p,
+    "pow": power, "trigamma": trigamma,
 }  # fmt: skip
 
 

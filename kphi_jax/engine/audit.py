@@ -28,23 +28,20 @@ class Audit:
         values: np.ndarray,
         heavy: bool,
     ) -> None:
-        self._model, self._divergence, self._counts, self._starts, self._heavy = (
-            model,
-            divergence,
-            counts,
-            starts,
-            heavy,
-        )
+        self._model, self._divergence, self._counts, self._heavy = model, divergence, counts, heavy
         self.values = np.where(np.isfinite(values), values, np.inf)
         self.revised = np.isinf(self.values)
         self.points, self.probs = np.full(starts.shape, np.nan), np.full(counts.shape, np.nan)
         stragglers = np.flatnonzero(self.revised)
         self._solve_from(stragglers, starts[stragglers])
 
-    def _solve_from(self, chosen: np.ndarray, starts: np.ndarray) -> None:
-        if len(chosen):
-            heavy = self._heavy and len(chosen) >= kernels.HEAVY_ROWS
-            self._keep_lower(chosen, kernels.solve(self._model, self._divergence, self._counts[chosen], starts, heavy))
+    def _solve_from(self, chosen: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        if not len(chosen):
+            return np.zeros(0, bool)
+        heavy = self._heavy and len(chosen) >= kernels.HEAVY_ROWS
+        return self._keep_lower(
+            chosen, kernels.solve(self._model, self._divergence, self._counts[chosen], starts, heavy)
+        )
 
     def _keep_lower(self, chosen: np.ndarray, solved: Any) -> np.ndarray:
         """Returns which of the chosen had been at a local minimum."""
@@ -66,6 +63,7 @@ class Audit:
         `row_sizes` is how many resamples of its row the block holds, doubtful or not, out of `n_resamples`.
         """
         model = self._model
+        rounds = default_rounds(model)[: 2 if model.space.dimension <= 2 else 1]
         # A local minimum that an audit of this share misses is rarer than the p-value's Monte Carlo error.
         share = min(2 / math.sqrt(n_resamples), 1)
         order = np.lexsort((-self.values, rows))
@@ -76,23 +74,27 @@ class Audit:
         quota = quota + np.bincount(row_of, np.isinf(self.values[order]))
         done, restarted = np.zeros_like(quota), np.zeros(len(quota), bool)
         while (due := (rank >= done[row_of]) & (rank < quota[row_of])).any():
-            chosen = order[due]
+            chosen, later = order[due], rank >= quota[row_of]
+            # The model's own start costs little. Where it helps the audited resamples, it is tried on all.
+            helped = np.bincount(row_of[due], self._restart(chosen), len(quota)) > 0
+            self._restart(order[later & (helped & ~restarted)[row_of]])
             found = search(
                 model,
                 self._divergence,
                 self._counts[chosen],
-                self._starts[chosen, None],
-                default_rounds(model)[:2],
+                np.empty((len(chosen), 0, model.space.size)),
+                rounds,
                 self._heavy,
             )
             lower = self._keep_lower(chosen, found.best)
             widened = np.bincount(row_of[due], lower, len(quota)) > 0
-            # Two single starts are far cheaper than the search, and often leave it nothing more to find:
-            # the model's own, and the lower minimum that another resample of the row has just shown.
-            waiting = widened[row_of] & (rank >= quota[row_of])
-            if callable(model.start) and len(rest := order[waiting & ~restarted[row_of]]):
-                self._solve_from(rest, starts_from_counts(model, model.start, self._counts[rest]))
-            rivals = np.empty((len(quota), model.space.size))
+            # So is a lower minimum that the search has shown, which often leaves it nothing more to find.
+            rivals, waiting = np.empty((len(quota), model.space.size)), later & widened[row_of]
             rivals[row_of[due][lower]] = found.best.point[lower]
             self._solve_from(order[waiting], rivals[row_of[waiting]])
-            done, quota, restarted = quota, np.where(widened, 2 * quota, quota), restarted | widened
+            done, quota, restarted = quota, np.where(widened, 2 * quota, quota), restarted | helped
+
+    def _restart(self, chosen: np.ndarray) -> np.ndarray:
+        if not callable(start := self._model.start) or not len(chosen):
+            return np.zeros(len(chosen), bool)
+        return self._solve_from(chosen, starts_from_counts(self._model, start, self._counts[chosen]))

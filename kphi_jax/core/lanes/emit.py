@@ -7,8 +7,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from kphi_jax.core.lanes.graph import Node, Scalar, ancestors
-from kphi_jax.core.vector_math import VECTORIZED, elementwise, stored
+from kphi_jax.core.lanes.graph import Node, Scalar, absolute_of, ancestors
+from kphi_jax.core.vector_math import VECTORIZED, elementwise, stored, upper_tail
 
 _CHEAP = {
     "abs", "add", "and", "convert_element_type", "eq", "ge", "gt", "integer_pow", "is_finite", "le", "lt", "max",
@@ -37,6 +37,12 @@ def evaluate(roots: Sequence[Scalar], given: dict[Node, Any], lanes: int) -> lis
             value: Any = _loop(node, wanted, lambda scalar: widen(read(scalar)), values, lanes)
         elif node.primitive == "result":
             value = operands[0][node.params["position"]]
+        elif (
+            node.primitive is lax.erfc_p
+            and node.dtype == jnp.float64
+            and (inner := absolute_of(node.operands[0])) in values
+        ):
+            value = upper_tail(values[inner])  # `ndtr` takes erf(x) and erfc(|x|), which then share their work
         else:
             value = elementwise(node.primitive, operands, node.params)
         values[node] = stored.fun(value) if node in shared and value.shape else value

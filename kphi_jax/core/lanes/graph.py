@@ -53,6 +53,11 @@ def _is(value: Scalar, constant: float) -> bool:
     return not isinstance(value, Node) and value == constant
 
 
+def absolute_of(value: Scalar) -> Scalar:
+    """x if the value is |x|, and otherwise None."""
+    return value.operands[0] if isinstance(value, Node) and value.primitive is lax.abs_p else None
+
+
 class Graph:
     """Builds nodes, and gives up past a budget."""
 
@@ -76,7 +81,8 @@ class Graph:
         if (simpler := self._simplify(name, dtype, operands, params)) is not None:
             return simpler
         keys = [one.number if isinstance(one, Node) else (one.dtype, one.tobytes()) for one in operands]
-        key = (name, dtype, frozenset(keys) if name in _COMMUTATIVE else tuple(keys), params.get("y"))
+        variant = params.get("y"), params.get("rounding_method")
+        key = (name, dtype, frozenset(keys) if name in _COMMUTATIVE else tuple(keys), variant)
         if key not in self._known:
             depth = max((node.depth for node in nodes), default=0)
             self._known[key] = self.node(primitive, operands, dtype, depth, **params)
@@ -117,6 +123,8 @@ class Graph:
                 return first
             case "integer_pow" if params["y"] in (0, 1):
                 return first if params["y"] else dtype.type(1)
+            case "square" if (inner := absolute_of(first)) is not None:
+                return self.apply(lax.square_p, dtype, inner)
             case "pow" if not isinstance(last, Node) and abs(last) <= 64 and last % 1 == 0:
                 return self.apply(lax.integer_pow_p, dtype, first, y=int(last))
         return None
