@@ -82,7 +82,12 @@ WIDE = np.concatenate([10 ** np.linspace(-300, 300, 2001), np.linspace(0.5, 2, 2
     ("name", "reference", "x", "tolerance"),
     [
         ("log", np.log, np.append(WIDE, -1), 5e-16),
-        ("exp", np.exp, np.append(np.linspace(-708, 709.7, 9001), [0, 1e-20, 720, -800, np.inf, -np.inf, np.nan]), 5e-16),
+        (
+            "exp",
+            np.exp,
+            np.append(np.linspace(-708, 709.7, 9001), [0, 1e-20, 720, -800, np.inf, -np.inf, np.nan]),
+            5e-16,
+        ),
         ("log1p", np.log1p, np.concatenate([WIDE, -WIDE]), 7e-16),
         ("erf", special.erf, np.concatenate([WIDE, -WIDE]), 3e-15),
         ("erfc", special.erfc, np.linspace(-6, 3, 4001), 5e-15),
