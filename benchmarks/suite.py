@@ -21,13 +21,13 @@ import kphi_jax as kp
 
 RAO = [125, 18, 20, 34]
 MANY_ROWS = """
-import resource, time, numpy as np, kphi_jax as kp
+import re, time, numpy as np, kphi_jax as kp
 rng = np.random.default_rng(0)
 counts = rng.multinomial(rng.integers(50, 5000, 10**6), [0.49, 0.42, 0.09])
 for _ in range(2):
     began = time.perf_counter()
     kp.gof(kp.fit(kp.models.hardy_weinberg(), counts, kp.ML()), method="limit")
-print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10)
+print(time.perf_counter() - began, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 2**10)
 """
 
 

@@ -67,6 +67,10 @@ def _find_model(name: str, cells: int) -> Model:
     defined = {key: value for key, value in run_file(path).items() if isinstance(value, Model)}
     if attribute not in defined:
         raise ValueError(f"{path} defines no model named {attribute!r} (its models: {', '.join(defined) or 'none'})")
+    try:
+        _ = defined[attribute].cells  # the model's own code runs only now
+    except Exception as error:
+        raise ValueError(f"{name}: {type(error).__name__}: {error}") from error
     return defined[attribute]
 
 

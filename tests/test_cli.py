@@ -12,6 +12,8 @@ import kphi_jax as kp
 @kp.model(cells=["low", "high"])
 def fair():
     return [0.5, 0.5]
+
+broken = kp.model()(lambda: undefined)
 """
 
 
@@ -42,6 +44,8 @@ def test_a_model_from_a_file(tmp_path, capsys):
     assert ["low", "9"] in [line[:2] for line in lines] and ["pvalue", f"{22 / 1024:.6g}"] in lines
     assert main(["gof", f"{tmp_path}/coins.py:loaded", "9", "1", "--ml"]) == 2
     assert "its models: fair" in capsys.readouterr().err
+    assert main(["gof", f"{tmp_path}/coins.py:broken", "9", "1", "--ml"]) == 2
+    assert "NameError" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

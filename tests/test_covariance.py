@@ -138,3 +138,11 @@ def test_observations_in_a_cell_that_the_model_rules_out_count_in_the_lack_of_fi
     coin = kp.model(t=kp.Interval(0, 1))(lambda t: t * np.array([1, -1, 0]) + np.array([0, 1, 0]))
     found = kp.lack_of_fit(kp.fit(coin, [40, 40, 20], kp.KPhi(2)))
     assert (found.estimate, found.rho2) == pytest.approx((1.5 * 0.2**2, (3 * 0.2) ** 2 * 0.2 * 0.8))
+
+
+def test_fitted_cells_have_no_variance_where_their_parameters_have_none():
+    assert np.isnan(kp.fit(linkage, [10, 20, 20, 0], kp.KPhi(2)).cov(of="probs")).all()
+    separate = kp.model(groups=[3, 3], p=kp.Interval(0, 1, size=2))(lambda p: two_alleles.probs(p=p).T.ravel())
+    fit = kp.fit(separate, [30, 40, 30, 0, 0, 0], kp.ML())
+    assert np.isnan(fit.cov(of="probs").diagonal()).tolist() == [False] * 3 + [True] * 3
+    assert fit.df == 1 and fit.aic == pytest.approx(2 - 2 * fit.loglik)

@@ -124,3 +124,13 @@ def test_labels_stay_text():
     fit = kp.fit(hostile, [3, 4], K2)
     assert "<script>" not in fit._repr_html_() and "&lt;script&gt;" in fit._repr_html_()
     assert "a\\nb" in repr(fit)
+
+
+@pytest.mark.parametrize("rows", [1, 70])
+def test_a_start_function_may_use_numpy_and_cannot_change_the_data(rows):
+    def start(counts):
+        counts[counts == 0] = 0.5
+        counts /= counts.sum()
+        return {"theta": counts[3]}
+
+    assert (kp.fit(linkage, [RAO] * rows, K2, start=start).counts == RAO).all()

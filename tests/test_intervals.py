@@ -94,3 +94,10 @@ def test_resampled_intervals_against_scipy(method):
     ours = kp.confint(kp.fit(two_alleles, counts, kp.ML()), method=method, n_resamples=resamples, rng=0)
     # Estimates lie on a lattice of 1/400, which is ten times the Monte Carlo error of these quantiles.
     assert [ours.low["p"], ours.high["p"]] == pytest.approx(theirs, abs=1.01 / 400)
+
+
+def test_resamples_reach_a_distant_minimum_that_fits_almost_as_well():
+    fit = kp.fit(two_alleles, [50050, 0, 49950], kp.KPhi(2))
+    interval = kp.confint(fit, method="percentile", n_resamples=999, rng=0)
+    assert (interval.low["p"], interval.high["p"]) == pytest.approx((0.5 - 12**-0.5, 0.5 + 12**-0.5), abs=0.005)
+    assert not fit.cov_valid and "another minimum" in fit.notes[0]

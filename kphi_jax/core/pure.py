@@ -71,10 +71,12 @@ def estimate(
 
     counts = _one_vector(model, counts)
     marked = minimiser(counts, jax.tree.map(lambda leaf: jnp.asarray(leaf, float), divergence), start)
-    probs = model.function(**space.unflatten(marked[:-1])) + marked[-1]
+    params = space.unflatten(marked[:-1])
+    params = params if model.canonical is None else dict(model.canonical(**params))
+    probs = jnp.asarray(model.function(**params)) + marked[-1]
     frequencies, weights = manifold.groups.frequencies(counts)
     value = jnp.sum(weights * (divergence.terms(frequencies, probs) + divergence.penalties(frequencies, probs)))
-    return Estimate(space.unflatten(marked[:-1]), probs, value + marked[-1], ~jnp.isnan(marked[-1]))
+    return Estimate(params, probs, value + marked[-1], ~jnp.isnan(marked[-1]))
 
 
 def influence(model: Model, params: Mapping[str, Any], counts: ArrayLike, divergence: Divergence) -> Array:

@@ -54,7 +54,7 @@ def fixing(space: Space, values: Params) -> Restriction:
             domains[name] = _free_part(name, domain, value)
 
     def widen(params: Params) -> Params:
-        full = {**held, **params}
+        full = {name: jnp.array(value) for name, value in held.items()} | dict(params)
         for name in held.keys() & params.keys():
             share = 1 - np.nansum(held[name]) if isinstance(whole[name], Simplex) else 1
             full[name] = jnp.asarray(held[name]).at[np.nonzero(np.isnan(held[name]))].set(share * params[name])

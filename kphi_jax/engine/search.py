@@ -24,6 +24,7 @@ class Found(NamedTuple):
     n_starts: np.ndarray
     n_best: np.ndarray  # starts that reached the best value
     rugged: np.ndarray  # another minimum lies close enough to compete in resamples
+    contested: np.ndarray  # another minimum fits so nearly as well that other data could prefer it
 
 
 def default_rounds(model: Model) -> tuple[int, ...]:
@@ -96,14 +97,19 @@ def _in_doubt(model: Model, found: Found, last_round: bool) -> np.ndarray:
 def _elect(tried: Any, n: np.ndarray, earlier: Found | None = None) -> Found:
     """The lowest of each row's solutions, the earlier rounds' best among them."""
     votes = np.ones(tried.value.shape, int)
-    n_starts, rugged = votes.sum(axis=1), np.zeros(len(n), bool)
+    n_starts, rugged, contested = votes.sum(axis=1), np.zeros(len(n), bool), np.zeros(len(n), bool)
     if earlier is not None:
         tried = jax.tree.map(lambda best, new: np.concatenate([best[:, None], new], axis=1), earlier.best, tried)
-        votes, n_starts, rugged = np.column_stack([earlier.n_best, votes]), n_starts + earlier.n_starts, earlier.rugged
+        votes, n_starts = np.column_stack([earlier.n_best, votes]), n_starts + earlier.n_starts
+        rugged, contested = earlier.rugged, earlier.contested
     winner, tied = first_lowest(tried)
     best = take(tried, (np.arange(len(n)), winner))
     # In squared standard deviations of the largest cell: resamples can stray to a minimum that is a few of them away.
     gaps = tried.probs - best.probs[:, None]
     distances = np.einsum("rsm,rsm->rs", gaps, gaps) * (n / np.fmax(best.probs.max(axis=1), 1e-300))[:, None]
-    rugged = rugged | (tried.converged & (distances > 1e-4) & (distances < 100)).any(axis=1)
-    return Found(best, n_starts, (votes * (tied & tried.converged)).sum(axis=1), rugged)
+    rivals = tried.converged & (distances > 1e-4)
+    rugged = rugged | (rivals & (distances < 100)).any(axis=1)
+    # About four standard deviations of the difference between two minima.
+    noise = 4 * np.sqrt((np.abs(best.value) + best.unit / n) * best.unit / n)
+    contested = contested | (rivals & (tried.value < (best.value + noise)[:, None])).any(axis=1)
+    return Found(best, n_starts, (votes * (tied & tried.converged)).sum(axis=1), rugged | contested, contested)

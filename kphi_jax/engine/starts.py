@@ -22,11 +22,11 @@ def starts_from_counts(model: Model, function: Callable[[Any], Any], counts: np.
 
         try:
             jax.eval_shape(flat, counts[0])
-        except jax.errors.JAXTypeError:
-            return None  # written in NumPy, so it has to be called row by row
+        except (TypeError, IndexError, AttributeError):
+            return None  # written in NumPy, so it is called row by row, where a real error shows again
         return batched(flat, power_of_two(2**13 / counts.shape[1], 1, 4096))
 
     if len(counts) > _FEW_ROWS and (compiled := model.cached(function, compile_function)):
         return compiled(counts)
     with np.errstate(all="ignore"):
-        return np.stack([space.flatten(function(row), np) for row in counts])
+        return np.stack([space.flatten(function(row.copy()), np) for row in counts])

@@ -11,6 +11,7 @@ from kphi_jax.inference.linear import Linear
 KINDS = ("sandwich", "model", "observed")
 
 CONDITIONAL = "on the boundary, pinned parameters have no standard error, and the others' are conditional on them"
+CONTESTED = "another minimum, with other probabilities, fits about as well, and local errors do not allow for it"
 FLOORED = "an empty cell counts as half an observation in the variance, which is then unreliable"
 UNIDENTIFIED = "the Hessian is singular, so parameters that the data cannot identify have no standard error"
 DEGENERATE = "the counts fall in so few cells that the sandwich variance is 0, and it is given as NaN"
@@ -64,11 +65,14 @@ def covariance_of(linear: Linear, kind: str, of: str, joint: bool) -> np.ndarray
     one_of("of", of, ("params", "probs"))
     rows, m = linear.probs.shape
     slopes = linear.basis if of == "params" else linear.jacobian.mT
-    undefined = verdict(linear).undefined if of == "params" else linear.failed[:, None] | np.zeros(m, bool)
+    held = linear.pinned | linear.unidentified
+    if of == "probs":
+        only_pinned = ~slopes.any(axis=2) & linear.at_limit.any(axis=1, keepdims=True) & linear.model.manifold.possible
+        held = only_pinned | linear.inverse.moves(slopes)
+    undefined = verdict(linear).undefined if of == "params" and kind != "observed" else held | linear.failed[:, None]
     if kind == "observed":
         if joint:
             raise ValueError("a joint covariance with the frequencies is of the kind 'sandwich' or 'model'")
-        undefined = linear.pinned | linear.unidentified | linear.failed[:, None] if of == "params" else undefined
         matrix = slopes @ linear.inverse.matrix @ slopes.mT / np.where(linear.failed, 1, linear.n)[:, None, None]
     else:
         by_cell = slopes @ linear.response

@@ -16,7 +16,7 @@ from kphi_jax.core.status import Status
 from kphi_jax.engine import kernels
 from kphi_jax.engine.parallel import parallel_map
 from kphi_jax.inference.batch import Batch, BatchResult
-from kphi_jax.inference.covariance import UNIDENTIFIED, Verdict, covariance_of, standard_errors
+from kphi_jax.inference.covariance import CONTESTED, UNIDENTIFIED, Verdict, covariance_of, standard_errors
 from kphi_jax.inference.linear import Linear
 from kphi_jax.inference.residuals import log_likelihood, residuals_of
 from kphi_jax.report import plots
@@ -34,6 +34,7 @@ class FitRows(NamedTuple):
     n_starts: np.ndarray
     n_best: np.ndarray
     rugged: np.ndarray
+    contested: np.ndarray
 
     @property
     def converged(self) -> np.ndarray:
@@ -104,7 +105,21 @@ class Fit(BatchResult):
         """Cells less groups less parameters. Structural zeros and groups without observations are left out."""
         manifold = self.model.manifold
         free_cells = (self.totals > 0) @ (manifold.groups.totals(manifold.possible) - 1)
-        return self.batch.shaped(np.where(self.totals.any(axis=1), free_cells - self.model.space.dimension, 0))
+        return self.batch.shaped(np.where(self.totals.any(axis=1), free_cells - self._parameters_in_play, 0))
+
+    @cached_property
+    def _parameters_in_play(self) -> np.ndarray:
+        """For each row, the number of parameters less those that only its groups without observations depend on."""
+        model, space = self.model, self.model.space
+        counted = np.full(self.batch.size, space.dimension)
+        partial = np.flatnonzero((self.totals == 0).any(axis=1) & self.totals.any(axis=1))
+        if len(partial) and space.dimension:
+            slopes = model.d1(**space.unflatten(model.survey.scatter(1, (0.5,))[0]))
+            slopes = slopes / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), 1e-300)
+            patterns, pattern_of = np.unique(self.totals[partial] > 0, axis=0, return_inverse=True)
+            ranks = np.linalg.matrix_rank(slopes * model.manifold.groups.spread(patterns)[:, None], 1e-9)
+            counted[partial] -= (np.linalg.matrix_rank(slopes, 1e-9) - ranks)[pattern_of.ravel()]
+        return counted
 
     @property
     def status(self) -> Any:
@@ -146,11 +161,11 @@ class Fit(BatchResult):
 
     @property
     def aic(self) -> Any:
-        return 2 * self.model.space.dimension - 2 * self.loglik
+        return 2 * self.batch.shaped(self._parameters_in_play) - 2 * self.loglik
 
     @property
     def bic(self) -> Any:
-        return self.model.space.dimension * np.log(np.maximum(self.n, 1)) - 2 * self.loglik
+        return self.batch.shaped(self._parameters_in_play) * np.log(np.maximum(self.n, 1)) - 2 * self.loglik
 
     def residuals(self, kind: str = "pearson") -> np.ndarray:
         """Of the kind "pearson", "deviance" or "standardised". The last has variance 1 if the model is true."""
@@ -206,7 +221,9 @@ class Fit(BatchResult):
     @property
     def cov_valid(self) -> Any:
         """Whether Theorem 1 covers the whole covariance, with no caveat."""
-        return self.batch.shaped(self.rows.converged & ~np.any(list(self._errors[1].reasons.values()), axis=0))
+        return self.batch.shaped(
+            self.rows.converged & ~np.any([self.rows.contested, *self._errors[1].reasons.values()], axis=0)
+        )
 
     @property
     def identified(self) -> dict[str, Any]:
@@ -224,7 +241,9 @@ class Fit(BatchResult):
             reason + (f" ({', '.join(self.unidentified)})" if reason == UNIDENTIFIED else ""): rows
             for reason, rows in self._errors[1].reasons.items()
         }
-        return self.batch.notes(self.rows.failures() | self.empty_cell_notes(self.divergence) | reasons)
+        return self.batch.notes(
+            self.rows.failures() | self.empty_cell_notes(self.divergence) | reasons | {CONTESTED: self.rows.contested}
+        )
 
     def empty_cell_notes(self, divergence: Divergence) -> dict[str, np.ndarray]:
         manifold, counts = self.model.manifold, self.rows.counts

@@ -61,7 +61,7 @@ def fit_rows(
     if n_starts is not None:
         given = given[:, : whole_number("n_starts", n_starts, 1, MAX_STARTS)]
         rounds = (int(n_starts) - given.shape[1],)
-    best, tried, agreed, rugged = search(model, divergence, usable, given, rounds, len(counts) >= HEAVY_ROWS)
+    best, tried, agreed, rugged, contested = search(model, divergence, usable, given, rounds, len(counts) >= HEAVY_ROWS)
 
     status = np.full(len(counts), Status.CONVERGED, np.int8)
     status[~best.converged] = Status.NOT_CONVERGED
@@ -76,7 +76,9 @@ def fit_rows(
         np.where(failed[:, None], np.nan, values) for values in (model.in_canonical_order(best.point), best.probs)
     )
     at_limit = model.space.on_bound(points) | escaping(model, divergence, counts, points)
-    return FitRows(counts, points, probs, status, at_limit, tried * observed, agreed * ~failed, rugged)
+    return FitRows(
+        counts, points, probs, status, at_limit, tried * observed, agreed * ~failed, rugged, contested & ~failed
+    )
 
 
 def _given_starts(model: Model, counts: np.ndarray, batch: Batch, start: Any) -> np.ndarray:

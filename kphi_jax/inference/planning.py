@@ -152,7 +152,11 @@ class _Planner:
     def result(self, batch: Batch, rows: np.ndarray, n: np.ndarray, power: np.ndarray) -> Power:
         simulated, model = self.method == "simulation", self.truth.model
         reasons = self.reasons | {"some simulated samples gave no p-value, and count as not rejected": self.untested}
-        warn_once(notes := batch.notes({reason: holds[rows] for reason, holds in reasons.items()}))
+        reasons = {reason: holds[rows] for reason, holds in reasons.items()}
+        if not simulated:
+            reasons["the normal approximation falls below alpha, which is given instead"] = power < self.alpha
+            power = np.maximum(power, self.alpha)
+        warn_once(notes := batch.notes(reasons))
         error = np.sqrt(power * (1 - power) / self.n_samples) * simulated
         n, power, error = map(batch.shaped, (n.astype(np.int64) if np.all(n <= MAX_OBSERVATIONS) else n, power, error))
         return Power(

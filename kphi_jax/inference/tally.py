@@ -124,4 +124,4 @@ def smallest_p_adjusted(values: np.ndarray, weights: np.ndarray, thresholds: np.
         ties_from = np.minimum(ranked * (1 - TIE_TOLERANCE), ranked - TIE_TOLERANCE * unit)
         smallest[order] = np.minimum(smallest[order], tails[np.searchsorted(ranked, ties_from)])
         observed = min(observed, tails[np.searchsorted(ranked, threshold)])
-    return min(float(weights[smallest <= observed * (1 + 1e-10)].sum()), 1.0)
+    return float(np.clip(weights[smallest <= observed * (1 + 1e-10)].sum(), observed, 1))

@@ -10,7 +10,7 @@ from kphi_jax.core.limits import MAX_RESAMPLES, one_of, probability, whole_numbe
 from kphi_jax.core.seeds import seed_from
 from kphi_jax.core.space import labels_of
 from kphi_jax.inference.batch import Batch, BatchResult, warn_once
-from kphi_jax.inference.covariance import linear_for
+from kphi_jax.inference.covariance import CONTESTED, linear_for
 from kphi_jax.inference.fit_result import Fit, check_fit
 from kphi_jax.inference.intervals.profile import profile
 from kphi_jax.inference.intervals.resampled import resampled
@@ -107,7 +107,7 @@ def confint(
         ends, reasons = fit.in_chunks(lambda linear, _: profile(linear, targets, z))
     else:
         ends, reasons = fit.in_chunks(lambda linear, _: wald(linear_for(linear, method), targets, z))
-    reasons = fit.rows.failures() | reasons
+    reasons = fit.rows.failures() | reasons | {CONTESTED: fit.rows.contested & (not resampling)}
     warn_once(notes := batch.notes(reasons))
     estimate, low, high = (
         {name: batch.shaped(values) for name, values in targets.by_name(flat).items()}
