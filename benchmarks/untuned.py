@@ -95,8 +95,7 @@ def optimistix_peer(fit, chunk=2000):
     """As `peers.optimistix_vmap`: unconstrained Newton from the estimate. It returns a function of the resamples."""
     space, groups, tau = fit.model.space, fit.model.manifold.groups, getattr(fit.divergence, "tau", None)
     point, sizes = fit.rows.points[0], groups.spread(fit.totals[0])
-    basis = np.eye(space.size)[:, space.free]
-    basis -= space.same_simplex[:, space.free] & ~basis.any(axis=1, keepdims=True)
+    basis = space.plain_basis
 
     def statistic(free, q):
         p = fit.model.function(

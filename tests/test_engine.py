@@ -41,9 +41,13 @@ def compilations():
 
 
 def test_new_counts_sizes_seeds_and_exponents_do_not_recompile(compilations):
+    @kp.model(theta=kp.Interval(0, 1))  # a new one, so that no earlier test has compiled any of it
+    def model(theta):
+        return jax.numpy.array([2 + theta, 1 - theta, 1 - theta, theta]) / 4
+
     def analyse(n, rows, resamples, seed, tau):
-        counts = linkage.sample({"theta": 0.3}, n, size=rows, rng=seed)
-        kp.gof(kp.fit(linkage, counts, kp.KPhi(tau)), n_resamples=resamples, rng=seed)
+        counts = model.sample({"theta": 0.3}, n, size=rows, rng=seed)
+        kp.gof(kp.fit(model, counts, kp.KPhi(tau)), n_resamples=resamples, rng=seed)
 
     for n, rows, resamples in [(50, (), 999), (20, 3, 99)]:
         analyse(n, rows, resamples, 0, 1.77)

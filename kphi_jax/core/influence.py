@@ -49,7 +49,7 @@ def variance_frequencies(groups: Groups, divergence: Divergence, counts: Any) ->
 def local_derivatives(manifold: Manifold, divergence: Divergence, counts: Array, point: Array) -> Local:
     space, objective = manifold.space, Objective(manifold, divergence, counts)
     chart = space.chart(point)
-    inside = space.inside(point, chart.payer)
+    inside = space.inside(point, chart)
     _, _, hessian, jacobian = objective.expand(inside, chart)
     q = variance_frequencies(manifold.groups, divergence, counts)
     cross = objective.weights * cross_curvature(divergence, q, manifold.probs(inside))

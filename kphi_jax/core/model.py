@@ -1,6 +1,7 @@
 """A multinomial model: a JAX function from named parameters to cell probabilities."""
 
 import inspect
+import math
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from kphi_jax.core import checks, restrictions
 from kphi_jax.core.domains import Domain
 from kphi_jax.core.draws import draw_rows
 from kphi_jax.core.groups import Groups
-from kphi_jax.core.lanes import Effort, compiler_options, on_cpu, padded, power_of_two
+from kphi_jax.core.lanes import Effort, compiler_options, in_batches, on_cpu, power_of_two
 from kphi_jax.core.limits import MAX_CELLS, MAX_OBSERVATIONS, MAX_STORED_VALUES, check_storable, whole_number
 from kphi_jax.core.objective import Manifold
 from kphi_jax.core.portable import Portable
@@ -70,6 +71,10 @@ class Model(Portable):
                 with float64(), jax.core.eval_context():  # the first use may be inside the user's own jit
                     self._cache[key] = build()
             return self._cache[key]
+
+    def first_time(self, key: Hashable) -> bool:
+        """True for the first call with this key, from whichever thread."""
+        return self._cache.setdefault(("seen", key), mine := object()) is mine
 
     @property
     def _checked(self) -> _Checked:
@@ -146,12 +151,10 @@ class Model(Portable):
 
     def _derivative(self, order: int, params: Mapping[str, Any]) -> np.ndarray:
         space, probs = self.space, self.manifold.probs
-        basis = np.eye(space.size)[:, space.free]
-        basis -= space.same_simplex[:, space.free] & ~basis.any(axis=1, keepdims=True)
 
         def at(point: Array) -> Array:
             def along(step: Array) -> Array:
-                return probs(point + basis @ step)
+                return probs(point + space.plain_basis @ step)
 
             derivative = jax.jacfwd(along) if order == 1 else jax.jacfwd(jax.jacfwd(along))
             return jax.numpy.moveaxis(derivative(np.zeros(space.dimension)), 0, -1)
@@ -167,7 +170,7 @@ class Model(Portable):
         groups = self.manifold.groups
         points = self.space.checked_points(params, "the parameter")
         probs = self.probs_at(points)
-        flat = points.reshape(probs.size // probs.shape[-1], -1), probs.reshape(-1, probs.shape[-1])
+        flat = points.reshape(probs.size // probs.shape[-1], self.space.size), probs.reshape(-1, probs.shape[-1])
         checks.check_values(self.name, self.space, groups, self.cells, *flat, nan_share=0)
         return sample_from(groups, np.maximum(probs, 0), n, size, key_for(seed_from(rng), Purpose.SAMPLE))
 
@@ -212,12 +215,10 @@ def batched(function: Callable[[Array], Array], capacity: int) -> Callable[[np.n
     kernel = jax.jit(jax.vmap(function), compiler_options=compiler_options(Effort.LIGHT))
 
     def evaluate(points: np.ndarray) -> np.ndarray:
-        flat = points.reshape(np.prod(points.shape[:-1], dtype=int), points.shape[-1])
-        with float64(), jax.core.eval_context():
-            parts = [
-                np.asarray(kernel(padded(flat[i : i + capacity], capacity))) for i in range(0, len(flat), capacity)
-            ]
-        values = np.concatenate(parts)[: len(flat)]
+        rows = math.prod(points.shape[:-1])
+        flat = points.reshape(rows, points.shape[-1]) if rows else np.ones((1, points.shape[-1]))
+        with jax.core.eval_context():
+            values = in_batches(kernel, flat, capacity)[:rows]
         return values.reshape(points.shape[:-1] + values.shape[1:])
 
     return evaluate

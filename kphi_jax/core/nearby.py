@@ -54,7 +54,7 @@ def refit_nearby(objective: Objective, anchor: Anchor) -> Refit:
     low, high = chart.pick(space.inner_low), chart.pick(space.inner_high)
 
     def point_at(place: Array) -> Array:
-        return space.rebalance(chart.put(place), chart.payer)
+        return chart.rebalance(chart.put(place))
 
     def dot(a: Array, b: Array) -> Array:
         return jnp.sum(a * b, axis=-1)
@@ -90,7 +90,7 @@ def refit_nearby(objective: Objective, anchor: Anchor) -> Refit:
     no = jnp.zeros((), bool)
     start = _State(jnp.ones(()), no, no, no, first, first, jnp.zeros(k), jnp.zeros(k), anchor.inverse)
     end = lax.while_loop(lambda state: ~state.finished, advance, start)
-    point = space.snap(point_at(end.place), chart.payer)
+    point = space.snap(point_at(end.place), chart)
     probs = objective.manifold.probs(point)
     value = objective.of_probs(probs)
     # Gradients alone cannot tell a minimum from a plateau that a long step has landed on.
@@ -103,7 +103,7 @@ def expected_hessian(manifold: Manifold, divergence: Divergence, totals: Array, 
     """The Hessian for counts that fit the point exactly, with the chart's reaches, the probabilities and the unit."""
     space, groups = manifold.space, manifold.groups
     chart = space.chart(point)
-    inside = space.inside(point, chart.payer)
+    inside = space.inside(point, chart)
     probs, jacobian = jax.vmap(lambda direction: jax.jvp(manifold.probs, (inside,), (direction,)), 1, (None, 0))(
         chart.basis
     )

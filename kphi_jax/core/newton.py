@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from kphi_jax.core.linalg import diagonal
 from kphi_jax.core.objective import Objective
-from kphi_jax.core.space import Chart
 from kphi_jax.core.step import Quadratic, propose_step
 
 MAX_ITERATIONS = 250
@@ -76,12 +75,16 @@ def newton(objective: Objective, start: Array) -> Solution:
         best, radius = _judge_trial(objective, state, unit)
         after = _next_trial(objective, best, radius, unit)
         level = best.value >= state.best.value - _negligible(objective, best.value, unit)
-        return after._replace(iteration=state.iteration + 1, nearly=after.nearly | (state.nearly & level))
+        # Along a ridge of perfect fits, rounding error keeps promising a little.
+        stalled = state.nearly & after.nearly & (after.promised > state.promised / 4)
+        stalled &= state.promised < 1e-4 * _negligible(objective, 0.0, unit)
+        nearly, radius = after.nearly | (state.nearly & level), jnp.where(stalled, 0, radius)
+        return after._replace(iteration=state.iteration + 1, radius=radius, nearly=nearly)
 
     def unfinished(state: _State) -> Array:
         return ~state.converged & (state.iteration < MAX_ITERATIONS) & (state.radius > 1e-15 * jnp.sqrt(unit))
 
-    start = space.inside(start, space.chart(start).payer)
+    start = space.inside(start, space.chart(start))
     zero, no = jnp.zeros(()), jnp.zeros((), bool)
     nowhere = _Iterate(start, zero + jnp.inf, jnp.zeros(k), jnp.eye(k), jnp.zeros(k))
     end = lax.while_loop(unfinished, iterate, _State(zero, nowhere, start, zero, zero, zero + jnp.inf, no, no))
@@ -134,7 +137,7 @@ def _next_trial(objective: Objective, best: _Iterate, radius: Array, unit: Array
         -below / stretch,
         above / stretch,
         ((below <= 0) & (best.gradient > 0)) | ((above <= 0) & (best.gradient < 0)),
-        _spending(objective, chart, best.point) * stretch,
+        chart.spending(best.point) * stretch,
     )
     scaled_step, undamped = propose_step(model, radius, jnp.sqrt(size))
     promised, step = model.decrease(scaled_step), scaled_step * stretch
@@ -149,23 +152,15 @@ def _next_trial(objective: Objective, best: _Iterate, radius: Array, unit: Array
     nearly = trusted & (promised <= _negligible(objective, best.value, unit))
     # A step that was cut at a bound must not stop a rounding error short of it.
     cut = (scaled_step <= model.down) | (scaled_step >= model.up)
-    trial = space.inside(best.point + chart.put(jnp.where(cut, step * (1 + 1e-14), step)), chart.payer)
+    trial = space.inside(best.point + chart.put(jnp.where(cut, step * (1 + 1e-14), step)), chart)
     return _State(jnp.zeros(()), best, trial, promised, jnp.sqrt(jnp.sum(scaled_step**2)), radius, converged, nearly)
-
-
-def _spending(objective: Objective, chart: Chart, point: Array) -> Array:
-    space = objective.manifold.space
-    if not space.in_simplex.any():
-        return jnp.zeros((1, space.dimension))
-    purse = jnp.sum(jnp.where(chart.basis < 0, point[:, None], 0), axis=0)
-    return jnp.where(space.same_simplex[space.free][:, space.free], 1 / purse, 0)
 
 
 def _settle(objective: Objective, point: Array, unit: Array) -> tuple[Array, Array, Array]:
     """Move onto the bounds themselves, including those that a flat objective approaches but never reaches."""
     manifold = objective.manifold
-    payer = manifold.space.chart(point).payer
-    pinned, nearby = (manifold.space.snap(point, payer, within) for within in (0.0, 1e-5 * manifold.typical))
+    chart = manifold.space.chart(point)
+    pinned, nearby = (manifold.space.snap(point, chart, within) for within in (0.0, 1e-5 * manifold.typical))
     values, probs = jax.vmap(objective.with_probs)(jnp.stack([point, pinned, nearby]))
     # A formula such as 0 * log(0) has no value on the bound, and then its value just inside stands for the limit.
     exact = values[1] <= values[0] + rounding(values[0], unit)

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kphi_jax.core.chart import Chart
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.groups import Groups
-from kphi_jax.core.space import Chart, Space
+from kphi_jax.core.space import Space
 
 NEGATIVE_TOLERANCE = 1e-9  # a tail cell computed as 1 minus the rest can round below 0
 

@@ -119,7 +119,7 @@ def _sensitivities(manifold: Manifold, counts: Array, divergence: Divergence, po
     @in_float64
     def compute(counts: Array, divergence: Divergence, point: Array) -> tuple[Array, Array]:
         local = local_derivatives(manifold, divergence, counts, point)
-        probs = manifold.probs(manifold.space.inside(point, manifold.space.chart(point).payer))
+        probs = manifold.probs(manifold.space.inside(point, manifold.space.chart(point)))
 
         def gradient(counts: Array, divergence: Divergence) -> Array:
             return local.jacobian @ jax.grad(Objective(manifold, divergence, counts).of_probs)(probs)

@@ -1,4 +1,4 @@
-"""All of a model's parameters as one flat point, and the ways in which that point can move."""
+"""All of a model's parameters as one flat point, and the domain in which it lies."""
 
 import math
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kphi_jax.core.chart import Chart, SimplexChart, Simplexes
 from kphi_jax.core.domains import Domain, Ordered, Simplex
 from kphi_jax.core.limits import MAX_PARAMETERS
 
@@ -25,49 +26,6 @@ def split_by_name(shapes: Mapping[str, tuple[int, ...]], values: np.ndarray) -> 
     return {
         name: part.reshape(part.shape[:-1] + shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)
     }
-
-
-class Chart:
-    """The k free directions at a point. Without a simplex they are the entries themselves."""
-
-    def __init__(self, size: int) -> None:
-        self.payer: Any = np.zeros(size, bool)
-        self.basis: Any = np.eye(size)  # (size, k)
-
-    def pick(self, by_entry: Any) -> Any:
-        """For each direction, the value that belongs to the entry it moves."""
-        return by_entry
-
-    def put(self, by_direction: Array) -> Array:
-        """The inverse of `pick`, with zeros for the paying shares."""
-        return by_direction
-
-    def project(self, gradient: Array) -> Array:
-        """The slopes along the directions."""
-        return gradient
-
-
-class SimplexChart(Chart):
-    """In a simplex, the largest share pays for every move of the others, so it is far from its own bound of 0."""
-
-    def __init__(self, space: "Space", point: Array) -> None:
-        earlier = np.tri(space.size, k=-1, dtype=bool)
-        outranked = jnp.where(earlier, point >= point[:, None], point > point[:, None])
-        others = space.same_simplex & ~np.eye(space.size, dtype=bool)
-        self.payer = space.in_simplex & ~jnp.any(others & outranked, axis=1)
-        # The direction that would move the paying share moves the simplex's last share instead.
-        usual, spare = (np.arange(space.size)[:, None] == entries for entries in (space.free, space.spare))
-        self._mover = jnp.where(jnp.any(usual & self.payer[:, None], axis=0), spare, usual)
-        self.basis = self._mover.astype(float) - (space.same_simplex[:, space.free] & self.payer[:, None]).astype(float)
-
-    def pick(self, by_entry: Any) -> Any:
-        return jnp.sum(jnp.where(self._mover, by_entry[:, None], 0), axis=0)
-
-    def put(self, by_direction: Array) -> Array:
-        return jnp.sum(jnp.where(self._mover, by_direction, 0), axis=1)
-
-    def project(self, gradient: Array) -> Array:
-        return jnp.sum(self.basis * gradient[:, None], axis=0)
 
 
 class Space:
@@ -87,17 +45,10 @@ class Space:
         self.owners = np.array([name for name, part in parts for _ in range(part.size)], str)
         self.low = np.array([part.low for _, part in parts for _ in range(part.size)], float)
         self.high = np.array([part.high for _, part in parts for _ in range(part.size)], float)
-        self.same_simplex = np.zeros((self.size, self.size), bool)
-        last_of_simplex = np.arange(self.size)
-        for (_, part), end in zip(parts, np.cumsum([part.size for _, part in parts]), strict=True):
-            if isinstance(part, Simplex):
-                for run in np.arange(end - part.size, end).reshape(-1, part.shape[-1]):
-                    self.same_simplex[np.ix_(run, run)] = True
-                    last_of_simplex[run] = run[-1]
-        self.in_simplex = self.same_simplex.any(axis=1)
-        self.free = np.flatnonzero(~self.in_simplex | (last_of_simplex != np.arange(self.size)))
+        self._simplexes = Simplexes(part for _, part in parts)
+        self.in_simplex, self.same_simplex = self._simplexes.member, self._simplexes.same
+        self.free = np.flatnonzero(~self._simplexes.last)
         self.dimension = len(self.free)
-        self.spare = last_of_simplex[self.free]
         # The solver stays a rounding error inside, since on a bound itself derivatives are often NaN.
         ends = np.nan_to_num([self.low, self.high], posinf=0, neginf=0)
         margin = np.maximum(2.0**-51 * np.abs(ends).max(axis=0), 1e-30)
@@ -166,24 +117,23 @@ class Space:
     def describe(self, point: np.ndarray) -> str:
         return ", ".join(f"{label}={value:.6g}" for label, value in zip(self.labels, self.values(point), strict=True))
 
+    @cached_property
+    def plain_basis(self) -> np.ndarray:
+        """(size, dimension): the directions in which a simplex's last share pays for the others."""
+        return (np.eye(self.size) - (self.same_simplex & self._simplexes.last[:, None]))[:, self.free]
+
     def chart(self, point: Array) -> Chart:
-        return SimplexChart(self, point) if self.in_simplex.any() else Chart(self.size)
+        return SimplexChart(self._simplexes, point) if self.in_simplex.any() else Chart(self.size)
 
-    def rebalance(self, point: Array, payer: Array) -> Array:
-        """Let the paying shares restore each simplex's sum."""
-        if not self.in_simplex.any():
-            return point
-        return jnp.where(payer, 1 - jnp.sum(jnp.where(self.same_simplex & ~payer, point, 0), axis=1), point)
-
-    def inside(self, point: Array, payer: Array) -> Array:
+    def inside(self, point: Array, chart: Chart) -> Array:
         """The nearest point at which the solver may take derivatives."""
-        return self.rebalance(jnp.clip(point, self.inner_low, self.inner_high), payer)
+        return chart.rebalance(jnp.clip(point, self.inner_low, self.inner_high))
 
-    def snap(self, point: Array, payer: Array, within: Array | float = 0.0) -> Array:
+    def snap(self, point: Array, chart: Chart, within: Array | float = 0.0) -> Array:
         """Put the entries that are at the solver's margin, or `within` reach of it, on the bound itself."""
         point = jnp.where(np.isfinite(self.low) & (point <= self.inner_low + within), self.low, point)
         point = jnp.where(np.isfinite(self.high) & (point >= self.inner_high - within), self.high, point)
-        return self.rebalance(point, payer)
+        return chart.rebalance(point)
 
     def on_bound(self, points: Any) -> Any:
         return (points <= self.inner_low) | (points >= self.inner_high)

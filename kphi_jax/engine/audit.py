@@ -1,6 +1,7 @@
 """Finishes the resamples that the cheap pass left in doubt, and checks them for local minima."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from kphi_jax.engine.search import default_rounds, search
 from kphi_jax.engine.starts import starts_from_counts
 
 _FREE_WORK = 2**12  # an audit of this many resamples, over the cost of a Newton step, takes no time worth saving
+
+# From the resamples to try and those that still wait, to which of the first had been at a local minimum.
+_Attempt = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Audit:
@@ -58,43 +62,42 @@ class Audit:
         return lower & np.isfinite(before)
 
     def search_for_lower(self, rows: np.ndarray, row_sizes: np.ndarray, n_resamples: int) -> None:
-        """Give a share of each row's resamples the full search, the worst fits first, and more while that finds any.
+        """Try other starts on a share of each row's resamples, and on more while that finds lower minima.
 
         `row_sizes` is how many resamples of its row the block holds, doubtful or not, out of `n_resamples`.
         """
-        model = self._model
-        rounds = default_rounds(model)[: 2 if model.space.dimension <= 2 else 1]
         # A local minimum that an audit of this share misses is rarer than the p-value's Monte Carlo error.
         share = min(2 / math.sqrt(n_resamples), 1)
-        order = np.lexsort((-self.values, rows))
-        _, firsts, row_of, doubts = np.unique(rows[order], return_index=True, return_inverse=True, return_counts=True)
-        rank, sizes = np.arange(len(order)) - firsts[row_of], row_sizes[order[firsts]]
-        free = _FREE_WORK / (kernels.hessian_cost(model) * len(doubts)) * np.minimum(sizes / n_resamples, 1)
+        _, firsts, row_of, doubts = np.unique(rows, return_index=True, return_inverse=True, return_counts=True)
+        sizes = row_sizes[firsts]
+        free = _FREE_WORK / (kernels.hessian_cost(self._model) * len(doubts)) * np.minimum(sizes / n_resamples, 1)
         quota = np.where(doubts > sizes * share / 8, np.maximum(np.ceil(doubts * share), free // 1), 0)
-        quota = quota + np.bincount(row_of, np.isinf(self.values[order]))
-        done, restarted = np.zeros_like(quota), np.zeros(len(quota), bool)
-        while (due := (rank >= done[row_of]) & (rank < quota[row_of])).any():
-            chosen, later = order[due], rank >= quota[row_of]
-            # The model's own start costs little. Where it helps the audited resamples, it is tried on all.
-            helped = np.bincount(row_of[due], self._restart(chosen), len(quota)) > 0
-            self._restart(order[later & (helped & ~restarted)[row_of]])
-            found = search(
-                model,
-                self._divergence,
-                self._counts[chosen],
-                np.empty((len(chosen), 0, model.space.size)),
-                rounds,
-                self._heavy,
-            )
-            lower = self._keep_lower(chosen, found.best)
-            widened = np.bincount(row_of[due], lower, len(quota)) > 0
-            # So is a lower minimum that the search has shown, which often leaves it nothing more to find.
-            rivals, waiting = np.empty((len(quota), model.space.size)), later & widened[row_of]
-            rivals[row_of[due][lower]] = found.best.point[lower]
-            self._solve_from(order[waiting], rivals[row_of[waiting]])
-            done, quota, restarted = quota, np.where(widened, 2 * quota, quota), restarted | helped
+        if callable(self._model.start):  # it costs far less than the search
+            self._worst_first(lambda chosen, _: self._restart(chosen), row_of, quota, share / 4)
+        self._worst_first(lambda chosen, later: self._search(chosen, later, row_of), row_of, quota, 0)
+
+    def _worst_first(self, attempt: _Attempt, row_of: np.ndarray, quota: np.ndarray, tolerated: float) -> None:
+        """Local minima are commonest among the worst fits. A row's quota doubles while over a share of them is."""
+        order = np.lexsort((-self.values, row_of))
+        owners = row_of[order]
+        rank = np.arange(len(order)) - np.searchsorted(owners, owners)
+        done, quota = np.zeros_like(quota), quota + np.bincount(row_of, np.isinf(self.values))
+        while (due := (rank >= done[owners]) & (rank < quota[owners])).any():
+            helped = np.bincount(owners[due], attempt(order[due], order[rank >= quota[owners]]), len(quota))
+            done, quota = quota, np.where(helped > tolerated * (quota - done), 2 * quota, quota)
 
     def _restart(self, chosen: np.ndarray) -> np.ndarray:
-        if not callable(start := self._model.start) or not len(chosen):
-            return np.zeros(len(chosen), bool)
-        return self._solve_from(chosen, starts_from_counts(self._model, start, self._counts[chosen]))
+        return self._solve_from(chosen, starts_from_counts(self._model, self._model.start, self._counts[chosen]))
+
+    def _search(self, chosen: np.ndarray, later: np.ndarray, row_of: np.ndarray) -> np.ndarray:
+        model = self._model
+        rounds = default_rounds(model)[: 2 if model.space.dimension <= 2 else 1]
+        no_starts = np.empty((len(chosen), 0, model.space.size))
+        best = search(model, self._divergence, self._counts[chosen], no_starts, rounds, self._heavy).best
+        lower = self._keep_lower(chosen, best)
+        # A lower minimum is a start for the row's other resamples, which often leaves nothing more to find.
+        rivals = np.full((row_of.max() + 1, model.space.size), np.nan)
+        rivals[row_of[chosen[lower]]] = best.point[lower]
+        waiting = later[np.isin(row_of[later], row_of[chosen[lower]])]
+        self._solve_from(waiting, rivals[row_of[waiting]])
+        return lower

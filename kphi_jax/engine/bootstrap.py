@@ -1,33 +1,36 @@
 """The loop over all blocks of a bootstrap."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
-from jax import Array
 
 from kphi_jax.core.lanes import STRIP
-from kphi_jax.core.model import Model
 from kphi_jax.engine.parallel import parallel_map
+from kphi_jax.engine.refitter import Refitter
 from kphi_jax.engine.resampler import Block, Resampler, block_strips, plan_blocks
 
 Summary = TypeVar("Summary")
 
 
 def over_resamples(
-    model: Model,
     resampler: Resampler,
+    refitters: Sequence[Refitter],
     rows: np.ndarray,
-    first: int,
-    stop: int,
-    digest: Callable[[Block, Array], Summary],
+    numbers: range,
+    digest: Callable[..., Summary],
 ) -> Iterator[tuple[Block, Summary]]:
-    """Draw the resamples numbered first to stop of each row, and `digest` each block of counts on its own worker."""
-    capacity = block_strips(model)
-    blocks, count = plan_blocks(rows, first, stop, capacity, resampler.by_row)
-    return parallel_map(
-        lambda block: (block, digest(block, resampler.draw(block, capacity))), blocks, count, "resampling"
-    )
+    """Draw these resamples of each row. Each block's worker calls `digest` with it and each refitter's readings."""
+    capacity = block_strips(refitters[0].model)
+    blocks, count = plan_blocks(rows, numbers.start, numbers.stop, capacity, resampler.by_row)
+
+    def work(block: Block) -> tuple[Block, Summary]:
+        for refitter in refitters:
+            refitter.rehearse(capacity)
+        counts = resampler.draw(block, capacity)
+        return block, digest(block, *(refitter(block, counts) for refitter in refitters))
+
+    return parallel_map(work, blocks, count, "resampling")
 
 
 def store(kept: np.ndarray, block: Block, readings: np.ndarray) -> None:

@@ -6,8 +6,7 @@ import numpy as np
 from jax import Array
 
 from kphi_jax.core.divergences import Divergence
-from kphi_jax.core.lanes import joined, padded, take
-from kphi_jax.core.precision import float64
+from kphi_jax.core.lanes import in_batches
 
 _CAPACITIES = (256, 2**15)
 
@@ -25,9 +24,5 @@ def cell_derivatives(divergence: Divergence, q: np.ndarray, inner_q: np.ndarray,
     """∂d/∂q at `inner_q`, and ∂d/∂p and ∂²d/∂p² at q, for arrays of one shape."""
     flat = q.ravel(), inner_q.ravel(), p.ravel()
     capacity = _CAPACITIES[p.size > 16 * _CAPACITIES[0]]
-    with float64():
-        parts = [
-            take(_derivatives(divergence, *padded(take(flat, slice(first, first + capacity)), capacity)), slice(None))
-            for first in range(0, p.size, capacity)
-        ]
-    return [values[: p.size].reshape(p.shape) for values in joined(parts)]
+    parts = in_batches(lambda cells: _derivatives(divergence, *cells), flat, capacity)
+    return [values.reshape(p.shape) for values in parts]

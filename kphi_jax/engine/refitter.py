@@ -49,40 +49,48 @@ class Refitter:
         self._n_resamples, self._lock = n_resamples, threading.Lock()
         self._anchors = functools.lru_cache(maxsize=4)(self._build_anchors)
 
+    def rehearse(self, strips: int) -> None:
+        """The first worker to come compiles the cheap pass, while the next goes on to compile the sampler."""
+        space, m = self.model.space, len(self.model.cells)
+        if self.model.first_time((self._own, jax.tree.structure((self.divergence, self.statistics)))):
+            shapes = (space.size,), (m,), (space.dimension,) * 2, (space.dimension,), (), ()
+            anchors: Any = (np.zeros((strips, *shape)) for shape in shapes)
+            self._cheap_pass(0, np.zeros((strips * STRIP, m)), Anchor(*anchors))
+
     def __call__(self, block: Block, counts: Any) -> np.ndarray:
         """Readings of shape (strips, STRIP, width), with NaN for a refit that failed."""
-        rows, inverse = np.unique(block.rows, return_inverse=True)
+        rows, row_of = np.unique(block.rows, return_inverse=True)
         with self._lock:
             anchors = self._anchors(tuple(rows.tolist()))
-        anchors = padded(take(anchors, inverse), len(counts) // STRIP)
-        kernel = self.model.cached(("nearby", self._own, self.statistics is None, on_cpu()), self._build_kernel)
-        readings, values, doubtful = kernel(block.size, counts, anchors, (self.divergence, self.statistics))
+        anchors = padded(take(anchors, row_of), len(counts) // STRIP)
+        readings, values, doubtful = self._cheap_pass(block.size, counts, anchors)
         readings, doubtful = take((readings, doubtful), slice(block.size))
         rugged = self.centres.rugged[block.rows]
         if doubtful.any() or rugged.any():
             doubtful = doubtful.reshape(-1, STRIP) & block.wanted
-            row_sizes = np.bincount(inverse, block.lengths)[inverse]
+            row_sizes = np.bincount(row_of, block.lengths)[row_of]
             # Where many resamples misbehave, the others are not above suspicion either.
-            rugged = rugged | (np.bincount(inverse, doubtful.sum(axis=1))[inverse] > 0.1 * row_sizes)
+            rugged = rugged | (np.bincount(row_of, doubtful.sum(axis=1))[row_of] > 0.1 * row_sizes)
             if (places := np.flatnonzero(doubtful | (rugged[:, None] & block.wanted))).size:
-                owners, fetched = block.rows[places // STRIP], _fetch(counts, places)
-                audit = Audit(
-                    self.model,
-                    self.divergence,
-                    fetched,
-                    self.centres.points[owners],
-                    _fetch(values, places),
-                    self._heavy,
-                )
-                audit.search_for_lower(owners, row_sizes[places // STRIP], self._n_resamples)
-                if (revised := audit.revised).any():
-                    readings = readings.copy()
-                    readings[places[revised]] = self._read(
-                        fetched[revised], audit.points[revised], audit.probs[revised]
-                    )
+                strips, readings = places // STRIP, readings.copy()
+                suspects = _fetch(counts, places), _fetch(values, places), block.rows[strips], row_sizes[strips]
+                readings[places] = self._audited(readings[places], *suspects)
         if self.statistics is None:
             readings = self.model.in_canonical_order(readings)
         return readings.reshape(len(block.rows), STRIP, -1)
+
+    def _cheap_pass(self, count: int, counts: Any, anchors: Anchor) -> Any:
+        kernel = self.model.cached(("nearby", self._own, self.statistics is None, on_cpu()), self._build_kernel)
+        return kernel(count, counts, anchors, (self.divergence, self.statistics))
+
+    def _audited(
+        self, readings: np.ndarray, counts: np.ndarray, values: np.ndarray, rows: np.ndarray, row_sizes: np.ndarray
+    ) -> np.ndarray:
+        audit = Audit(self.model, self.divergence, counts, self.centres.points[rows], values, self._heavy)
+        audit.search_for_lower(rows, row_sizes, self._n_resamples)
+        if (revised := audit.revised).any():
+            readings[revised] = self._read(counts[revised], audit.points[revised], audit.probs[revised])
+        return readings
 
     def _read(self, counts: np.ndarray, points: np.ndarray, probs: np.ndarray) -> np.ndarray:
         if self.statistics is None:

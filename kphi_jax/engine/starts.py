@@ -12,7 +12,7 @@ from kphi_jax.core.model import Model, batched
 _FEW_ROWS = 64
 
 
-def starts_from_counts(model: Model, function: Callable[[Any], Any], counts: np.ndarray) -> np.ndarray:
+def starts_from_counts(model: Model, function: Any, counts: np.ndarray) -> np.ndarray:
     """Shape (rows, size). A start that is NaN or outside the domain is no error: the solver drops or clips it."""
     space = model.space
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.lanes import STRIP
@@ -60,7 +59,7 @@ class ParametricBootstrap:
         expected_use: int,
     ) -> None:
         """`expected_use` is how many resamples a typical row will need, which decides whether tables pay."""
-        self._model, self._thresholds, self._n_resamples = fit.model, observed.thresholds, n_resamples
+        self._thresholds, self._n_resamples = observed.thresholds, n_resamples
         key = key_for(seed, Purpose.RESAMPLE)
         self._resampler = Resampler(fit.model.manifold.groups, fit.rows.probs, fit.totals, key, expected_use)
         self._refitter = Refitter(fit.model, fit.divergence, statistics, centres_of(fit), n_resamples)
@@ -68,10 +67,10 @@ class ParametricBootstrap:
         self.tally = Tally(np.zeros(observed.values.shape, int), np.zeros(rows, int), np.zeros(rows, int))
 
     def _marks(
-        self, block: Block, counts: Array, null: np.ndarray | None, rows: np.ndarray
+        self, block: Block, readings: np.ndarray, null: np.ndarray | None, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which of a block's resamples exceed, and which failed."""
-        readings, wanted = self._refitter(block, counts), block.wanted
+        wanted = block.wanted
         if null is not None:
             store(null, block._replace(rows=np.searchsorted(rows, block.rows)), readings)
         return ~(readings < self._thresholds[block.rows, None]) & wanted[..., None], np.isnan(readings[..., 0]) & wanted
@@ -83,22 +82,23 @@ class ParametricBootstrap:
     def run(self, rows: np.ndarray, null: np.ndarray | None) -> None:
         """All resamples of the rows. `null`, of shape (len(rows), resamples, statistics), receives the statistics."""
 
-        def digest(block: Block, counts: Array) -> list[np.ndarray]:
-            return [np.count_nonzero(marks, axis=1) for marks in self._marks(block, counts, null, rows)]
+        def digest(block: Block, readings: np.ndarray) -> list[np.ndarray]:
+            return [np.count_nonzero(marks, axis=1) for marks in self._marks(block, readings, null, rows)]
 
-        for block, sums in over_resamples(self._model, self._resampler, rows, 0, self._n_resamples, digest):
+        for block, sums in over_resamples(self._resampler, [self._refitter], rows, range(self._n_resamples), digest):
             self._add(block.rows, *sums, block.lengths)
 
     def run_until(self, rows: np.ndarray, null: np.ndarray | None, stop_after: int) -> None:
         """Each row stops at the resample that brings its `stop_after`-th exceedance (Besag and Clifford, 1991)."""
         found, active, first = self.tally.exceedances[:, 0], rows, 0
 
-        def digest(block: Block, counts: Array) -> tuple[np.ndarray, np.ndarray]:
-            return self._marks(block, counts, null, rows)
+        def digest(block: Block, readings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return self._marks(block, readings, null, rows)
 
         while active.size and first < self._n_resamples:
             stop = min(max(3 * first, -(-2 * stop_after // STRIP) * STRIP), self._n_resamples)
-            for block, (exceeding, failed) in over_resamples(self._model, self._resampler, active, first, stop, digest):
+            blocks = over_resamples(self._resampler, [self._refitter], active, range(first, stop), digest)
+            for block, (exceeding, failed) in blocks:
                 before = (np.cumsum(exceeding) - exceeding.ravel()).reshape(failed.shape)
                 before += (found[block.rows] - before[np.searchsorted(block.rows, block.rows), 0])[:, None]
                 used = (before < stop_after) & block.wanted

@@ -10,9 +10,10 @@ from jax import Array
 from kphi_jax.core.domains import Simplex
 from kphi_jax.core.limits import MAX_PARAMETERS, whole_number
 from kphi_jax.core.model import Model, model
+from kphi_jax.models import em
 from kphi_jax.models.tables import Levels, Table, check_free_names
 
-_EM_STEPS, _EM_RUNS = 40, 16
+_EM_RUNS = 8
 _EM_VALUES = 2**13  # in the arrays of all runs together, which leaves a large table one run
 _TIE = 1e-7  # shares that agree to this are equal, and the solver's error must not order their classes
 
@@ -50,7 +51,7 @@ def _latent_class(table: Table, classes: int) -> Model:
         # Two half tables keep the arrays, and so the derivatives, small until the last product.
         items, half = [params[name] for name in names], len(names) // 2
         left = functools.reduce(_crossed, items[:half], params.get("shares", jnp.ones(1))[:, None])
-        return _crossed(left, functools.reduce(_crossed, items[half:])).sum(axis=0)
+        return (left.T @ functools.reduce(_crossed, items[half:])).ravel()
 
     return latent_class
 
@@ -71,13 +72,18 @@ def _start(table: Table, classes: int) -> Any:
 
     def start(counts: Any) -> dict[str, Any]:
         xp = counts.__array_namespace__()
-        centred = tilts @ (indicators - counts @ indicators / counts.sum()).T
-        joint = xp.exp(centred - centred.max(axis=0))  # (classes, runs, cells)
-        for _ in range(_EM_STEPS):
-            tallies = joint * (counts / (joint.sum(axis=0) + 1e-300)) @ indicators + 1e-3
+
+        def tallied(joint: Any) -> Any:
+            """From (classes, runs, cells) to each class's expected count of each item's levels."""
+            return joint * (counts / (sum(joint) + 1e-300)) @ indicators + 1e-3
+
+        def joint_of(tallies: Any) -> Any:
             sizes = tallies[..., : ends[0]].sum(axis=-1, keepdims=True)
-            joint = sizes * xp.exp(xp.log(tallies / sizes) @ indicators.T)
-        best = tallies[:, xp.argmax(xp.log(joint.sum(axis=0) / sizes.sum(axis=0) + 1e-300) @ counts)]
+            return sizes / sum(sizes) * em.products(tallies / sizes, indicators.T)
+
+        centred = tilts @ (indicators - counts @ indicators / counts.sum()).T
+        tallies = em.iterated(lambda old: tallied(joint_of(old)), tallied(xp.exp(centred - centred.max(axis=0))))
+        best = tallies[:, xp.argmax(xp.log(sum(joint_of(tallies)) + 1e-300) @ counts)]
         parts = {
             name: best[:, end - size : end] for name, size, end in zip(table.names, table.shape, ends, strict=True)
         }

@@ -12,9 +12,10 @@ from jax import Array
 from kphi_jax.core.domains import Interval
 from kphi_jax.core.model import Model, model
 from kphi_jax.core.space import SUM_TOLERANCE
+from kphi_jax.models import em
 from kphi_jax.models.equations import Expression, evaluate, factors, names
 
-_EM_STEPS, _EM_RUNS = 40, 32
+_EM_RUNS = 16
 _MAX_EM_BRANCHES = 2000  # its matrices are dense
 
 
@@ -99,16 +100,23 @@ def _start(branches: Sequence[Branch], parameters: list[str], places: np.ndarray
     members = np.eye(places.max() + 1)[places]
 
     # Local optima lie on the faces of the cube, so all runs but the first begin near one.
-    firsts = np.random.default_rng(0).beta(0.3, 0.3, (len(parameters), _EM_RUNS)).clip(0.01, 0.99)
-    firsts[:, 0] = 0.5
+    firsts = np.random.default_rng(0).beta(0.3, 0.3, (len(parameters), _EM_RUNS)).clip(0.01, 0.99).T
+    firsts[0] = 0.5
 
     def start(counts: Any) -> dict[str, Any]:
-        xp, theta = counts.__array_namespace__(), firsts
-        for _ in range(_EM_STEPS):
-            paths = constants[:, None] * xp.exp(powers @ xp.log(xp.concatenate([theta, 1 - theta])))
-            probs = members.T @ paths + 1e-300
-            taken = (powers.T @ (paths * (counts[:, None] / probs)[places]) + 1e-3).reshape(2, *firsts.shape)
-            theta = taken[0] / taken.sum(axis=0)
-        return dict(zip(parameters, theta[:, xp.argmax(counts @ xp.log(probs))], strict=True))
+        xp = counts.__array_namespace__()
+
+        def paths_at(theta: Any) -> Any:
+            return constants * em.products(xp.concatenate([theta, 1 - theta], axis=1), powers.T)
+
+        def step(theta: Any) -> Any:
+            paths = paths_at(theta)
+            taken = paths * (counts / (paths @ members + 1e-300) @ members.T) @ powers + 1e-3
+            successes, failures = xp.split(taken, 2, axis=1)
+            return successes / (successes + failures)
+
+        theta = em.iterated(step, xp.asarray(firsts))
+        best = xp.argmax(xp.log(paths_at(theta) @ members + 1e-300) @ counts)
+        return dict(zip(parameters, theta[best], strict=True))
 
     return start if parameters else None

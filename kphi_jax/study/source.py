@@ -11,8 +11,10 @@ from typing import Any
 
 def source_text(function: FunctionType) -> str:
     """Its text without the indentation, or its bytecode where Python kept no text, as at the plain prompt."""
-    with contextlib.suppress(OSError, TypeError, SyntaxError, ValueError):
-        return _lambda_text(function) if function.__name__ == "<lambda>" else _definition_text(function)
+    # All code from `exec` has this file name, under which Python 3.13 keeps the text of its `-c` command.
+    if function.__code__.co_filename != "<string>":
+        with contextlib.suppress(OSError, TypeError, SyntaxError, ValueError):
+            return _lambda_text(function) if function.__name__ == "<lambda>" else _definition_text(function)
     return "\n".join(_bytecode(function.__code__))
 
 

@@ -1,10 +1,13 @@
 """Fixed-length buffers, so that any number of problems runs on one compilation."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+
+from kphi_jax.core.precision import float64
 
 
 def power_of_two(wanted: float, least: int, most: int) -> int:
@@ -31,3 +34,11 @@ def take(tree: Any, index: Any) -> Any:
 
 def joined(trees: list[Any]) -> Any:
     return trees[0] if len(trees) == 1 else jax.tree.map(lambda *parts: np.concatenate(parts), *trees)
+
+
+def in_batches(kernel: Callable[[Any], Any], each: Any, capacity: int) -> Any:
+    """A kernel for `capacity` rows, applied to any number."""
+    rows = len(jax.tree.leaves(each)[0])
+    with float64():
+        parts = [kernel(padded(take(each, slice(i, i + capacity)), capacity)) for i in range(0, rows, capacity)]
+    return take(joined(parts), slice(rows))

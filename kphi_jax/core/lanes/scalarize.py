@@ -1,6 +1,7 @@
 """Turns a jaxpr on small arrays into a graph of scalar operations."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,6 +37,14 @@ def boxed(values: Sequence[Scalar], shape: tuple[int, ...]) -> np.ndarray:
 
 def literal_value(literal: Any) -> np.ndarray:
     return np.asarray(literal.val, literal.aval.dtype)
+
+
+def by_role(x: Any, summed: Sequence[int], batch: Sequence[int], trailing: int = 0) -> Any:
+    """One side of a `dot_general` in shape (batch, kept, summed), with any `trailing` axes after those."""
+    rank = x.ndim - trailing
+    kept = [axis for axis in range(rank) if axis not in (*summed, *batch)]
+    sizes = [math.prod(x.shape[axis] for axis in axes) for axes in (batch, kept, summed)]
+    return x.transpose([*batch, *kept, *summed, *range(rank, x.ndim)]).reshape(*sizes, *x.shape[rank:])
 
 
 def _constant(value: Any, dtype: Any = None) -> np.ndarray:
@@ -128,12 +137,10 @@ class Scalarizer:
         return np.flip(step.accumulate(np.flip(x, flipped), axis=axis), flipped)
 
     def _dot(self, dtype: Any, operands: Sequence[np.ndarray], dimensions: tuple) -> np.ndarray:
-        sides = []
-        for x, summed, batch in zip(operands, *dimensions, strict=True):
-            kept = [axis for axis in range(x.ndim) if axis not in (*summed, *batch)]
-            sizes = [int(np.prod([x.shape[axis] for axis in axes])) for axes in (batch, kept, summed)]
-            x = self._map(lax.convert_element_type_p, dtype, [x], {})
-            sides.append(x.transpose([*batch, *kept, *summed]).reshape(sizes))
+        sides = [
+            by_role(self._map(lax.convert_element_type_p, dtype, [x], {}), *axes)
+            for x, *axes in zip(operands, *dimensions, strict=True)
+        ]
         if sides[0].size * sides[1].shape[1] > 4 * _MAX_ARRAY:
             raise NotScalarizable("a matrix product is too large")
         products = self._map(lax.mul_p, dtype, [sides[0][:, :, None], sides[1][:, None]], {})

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Literal
 
-from kphi_jax.core.lanes.scalarize import CALLS, ELEMENTWISE, REDUCTIONS, literal_value
+from kphi_jax.core.lanes.scalarize import CALLS, ELEMENTWISE, REDUCTIONS, by_role, literal_value
 from kphi_jax.core.vector_math import VECTORIZED, elementwise, stored
 
 _FOLD = 8
@@ -85,6 +85,8 @@ def _equation(eqn: Any, operands: list[Any], lanes: int) -> list[Any]:
         case "dynamic_slice" if not any(varying[1:]):
             starts = [*arrays[1:], jnp.zeros_like(arrays[1])]
             return [Lanes(lax.dynamic_slice(arrays[0], starts, shape, allow_negative_indices=False))]
+        case "dot_general" if all(varying) and all(one.dtype == jnp.float64 and one.size for one in arrays):
+            return [Lanes(_product(arrays, params["dimension_numbers"]).reshape(shape))]
         case _ if name in REDUCTIONS and arrays[0].dtype == jnp.float64 and arrays[0].size:
             folded = arrays[0]
             for axis in params["axes"]:
@@ -98,6 +100,16 @@ def _equation(eqn: Any, operands: list[Any], lanes: int) -> list[Any]:
             result = elementwise(eqn.primitive, wide, params)
             return [Lanes(stored.fun(result) if name in VECTORIZED else result)]
     return list(map(Lanes, jax.vmap(bind, [-1 if one else None for one in varying], -1)(*arrays)))
+
+
+def _product(arrays: Sequence[Array], dimensions: Any) -> Array:
+    """A matrix product for each lane, in shape (batch, left, right, 1, lanes)."""
+    left, right = (
+        stored.fun(by_role(x, summed, batch, 1)) for x, summed, batch in zip(arrays, *dimensions, strict=True)
+    )
+    if left.shape[2] > _FOLD:
+        return _fold(lax.add_p, left[:, :, None] * right[:, None], 3)
+    return sum(left[:, :, None, i : i + 1] * right[:, None, :, i : i + 1] for i in range(left.shape[2]))  # type: ignore[return-value]
 
 
 def _fold(primitive: Any, array: Array, axis: int) -> Array:

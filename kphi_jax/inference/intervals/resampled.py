@@ -1,7 +1,6 @@
 """Percentile and BCa intervals. They resample the observed frequencies, so they hold under a wrong model."""
 
 import numpy as np
-from jax import Array
 
 from kphi_jax.core.limits import check_storable
 from kphi_jax.core.seeds import Purpose, key_for
@@ -38,14 +37,10 @@ def resampled(
     def draw(part: np.ndarray) -> np.ndarray:
         estimates = np.empty((len(part), n_resamples, width))
 
-        def digest(block: Block, counts: Array) -> None:
-            store(
-                estimates,
-                block._replace(rows=np.searchsorted(part, block.rows)),
-                targets.values(refitter(block, counts)),
-            )
+        def digest(block: Block, points: np.ndarray) -> None:
+            store(estimates, block._replace(rows=np.searchsorted(part, block.rows)), targets.values(points))
 
-        for _ in over_resamples(model, resampler, part, 0, n_resamples, digest):
+        for _ in over_resamples(resampler, [refitter], part, range(n_resamples), digest):
             pass
         return np.sort(estimates.mT, axis=2)  # NaN goes last
 

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from kphi_jax.core.chart import Chart
 from kphi_jax.core.family import Family
 from kphi_jax.core.groups import Groups
-from kphi_jax.core.lanes import power_of_two
+from kphi_jax.core.lanes import in_batches, power_of_two
 from kphi_jax.core.newton import newton
 from kphi_jax.core.objective import Expansion, Manifold, Objective
-from kphi_jax.core.space import Chart
 from kphi_jax.core.survey import Survey, survey
-from kphi_jax.inference.selection.pointwise import WIDTH, filled, in_batches, log_density_derivatives, tails
+from kphi_jax.inference.selection.pointwise import WIDTH, filled, log_density_derivatives, tails
 
 _MAX_FRUITLESS_SURVEYS = 8
 

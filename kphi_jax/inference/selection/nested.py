@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
 
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.limits import MAX_RESAMPLES, one_of, probability, whole_number
@@ -196,14 +195,14 @@ def _bootstrap(
         for fit, rugged in ((small, small.rows.rugged), (null, null.rows.rugged | large.rows.rugged))
     ]
 
-    def digest(block: Block, counts: Array) -> list[np.ndarray]:
+    def digest(block: Block, restricted: np.ndarray, free: np.ndarray) -> list[np.ndarray]:
         with np.errstate(invalid="ignore"):
-            drops = np.subtract(*(refitter(block, counts)[..., 0] for refitter in refitters))
+            drops = (restricted - free)[..., 0]
         # The larger model can only fit worse if its minimum was missed.
         failed = ~(drops >= -drop.negligible[block.rows, None])
         exceeding = failed | (np.maximum(drops, 0) >= drop.threshold[block.rows, None])
         return [np.count_nonzero(marks & block.wanted, axis=1) for marks in (exceeding, failed)]
 
-    for block, sums in over_resamples(large.model, resampler, rows, 0, n_resamples, digest):
+    for block, sums in over_resamples(resampler, refitters, rows, range(n_resamples), digest):
         np.add.at(tally.T, block.rows, np.column_stack(sums))
     return tally

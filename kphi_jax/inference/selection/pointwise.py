@@ -13,8 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from kphi_jax.core.family import Family
-from kphi_jax.core.lanes import joined, padded, take
-from kphi_jax.core.precision import float64
+from kphi_jax.core.lanes import in_batches
 
 WIDTH = 64
 _STRIPS_PER_CALL = 512
@@ -24,14 +23,6 @@ _MAGNITUDE_BITS = np.int64(2**63 - 1)
 def filled(x: np.ndarray, length: int) -> np.ndarray:
     """Each row lengthened with copies of its last value."""
     return np.pad(x, ((0, 0), (0, length - x.shape[1])), mode="edge")
-
-
-def in_batches(kernel: Callable[[Any], Any], each: Any, capacity: int) -> Any:
-    """A kernel for `capacity` rows, applied to any number."""
-    rows = len(jax.tree.leaves(each)[0])
-    with float64():
-        parts = [kernel(padded(take(each, slice(i, i + capacity)), capacity)) for i in range(0, rows, capacity)]
-    return take(joined(parts), slice(rows))
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,8 +7,8 @@ import numpy as np
 
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.influence import ALMOST_EMPTY
+from kphi_jax.core.lanes import in_batches
 from kphi_jax.engine.cells import cell_derivatives
-from kphi_jax.inference.selection.pointwise import in_batches
 
 
 def cell_counts(below: np.ndarray, bins: int) -> np.ndarray:
