@@ -3,12 +3,15 @@
 kphi study studies/section_4_1.py --out results/section_4_1
 """
 
+from statistics import NormalDist
+
 import numpy as np
 
 import kphi_jax as kp
 
 MEANLOG, SDLOG = -0.3466, 0.8326  # the mean and the variance are then 1, like the exponential's
 EDGES = [0, 0.1, 1, 3, np.inf]
+CRITICAL = NormalDist().inv_cdf(0.975)  # the paper decides by the statistic alone
 BINS = [4, 10, 15, 20]
 DIVERGENCES = [kp.KPhi(tenths / 10) for tenths in range(10, 21)] + [kp.KPhi(1, empty="paper")]
 FAMILIES = kp.families.LogNormal(), kp.families.Exponential()
@@ -28,8 +31,9 @@ def trial(rng, size, n, eps):
     out = {}
     for name, tests in {"K": k, **{f"W, m = {m}": [w[one, m] for one in DIVERGENCES] for m in BINS}}.items():
         # A column for each divergence: 0 is the lognormal, 1 the exponential, and -1 no decision.
-        out[name] = np.column_stack([test.preferred for test in tests]).astype(np.int8)
-        out[f"{name} undefined"] = np.any([np.isnan(test.statistic) for test in tests], axis=0)
+        statistics = np.column_stack([test.statistic for test in tests])
+        out[name] = np.where(np.abs(statistics) > CRITICAL, statistics > 0, -1).astype(np.int8)
+        out[f"{name} undefined"] = np.isnan(statistics).any(axis=1)
     return out
 
 

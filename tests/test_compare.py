@@ -283,3 +283,19 @@ def test_bad_input():
     for error, message, call in cases:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.filterwarnings("ignore:.*half an observation")
+@pytest.mark.parametrize("judge", [kp.KPhi(1.02), kp.KPhi(1.2), kp.CressieRead(-0.9)])
+def test_empty_cells_do_not_make_false_winners(judge):
+    tilt = 0.5 * (-1) ** np.arange(20)  # two mirror images, which are equally far from an even truth
+    pair = [kp.model()(lambda sign=sign: (1 + sign * tilt) / 20) for sign in (1, -1)]
+    counts = np.random.default_rng(0).multinomial(40, np.full(20, 0.05), 4000)
+    fits = [kp.fit(model, counts, kp.KPhi(2)) for model in pair]
+    limit = 0.05 + 3 * np.sqrt(0.05 * 0.95 / len(counts))
+    assert np.mean(kp.compare(*fits, judge, method="paper").preferred >= 0) > 0.2
+    result = kp.compare(*fits, judge)
+    assert np.mean(result.preferred >= 0) < limit and np.mean(~kp.select(fits, judge).kept[:, 0]) < limit
+    assert np.array_equal(result.preferred >= 0, (result.low > 0) | (result.high < 0))
+    lopsided = [kp.fit(model, 12 * (tilt > 0) + (np.arange(20) > 9), kp.KPhi(2)) for model in pair]
+    assert kp.compare(*lopsided, judge).preferred == 0

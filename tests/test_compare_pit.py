@@ -182,6 +182,15 @@ def test_empty_cells_ties_and_outliers():
     assert np.isfinite(kp.compare_pit(np.append(mixture(1, 2000), 1e9), *PAIR, TAU_2, bins=5).statistic)
 
 
+@pytest.mark.filterwarnings("ignore:.*half an observation")
+def test_empty_cells_do_not_make_false_winners():
+    x = mixture(0.4833, (2000, 100))  # the two families are then all but equally far off
+    result = kp.compare_pit(x, *PAIR, kp.KPhi(1.1), bins=20)
+    assert np.mean(np.abs(result.statistic) > 1.96) > 0.2
+    assert np.mean(result.preferred >= 0) < 0.05 + 3 * np.sqrt(0.05 * 0.95 / len(x))
+    assert np.array_equal(result.preferred >= 0, (result.low > 0) | (result.high < 0))
+
+
 def test_new_sizes_and_exponents_compile_nothing(caplog):
     def run(n, tau, bins):
         for family in (LOGNORMAL, BARE_LOGNORMAL):

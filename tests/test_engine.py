@@ -79,11 +79,15 @@ def test_several_devices_all_work_and_give_the_same_result():
 
 
 def test_the_accelerator_layout_gives_the_same_numbers_and_lowers_for_cuda(monkeypatch):
-    """Run on the CPU: one tile for the whole buffer, and only the stragglers' counts are fetched."""
+    """Run on the CPU: one tile for the whole buffer, and only sums and stragglers are fetched."""
     from kphi_jax.engine import bootstrap
 
     def analyse():
-        return kp.gof(kp.fit(linkage, [20, 2, 1, 2], kp.KPhi(1.5)), n_resamples=999, rng=0).null_distribution
+        fit = kp.fit(linkage, [20, 2, 1, 2], kp.KPhi(1.5))
+        small = kp.fit(linkage.fix(theta=0.5), fit.counts, fit.divergence)
+        test, nested = kp.gof(fit, n_resamples=999, rng=0), kp.compare_nested(small, fit, n_resamples=999, rng=0)
+        low = kp.confint(fit, method="percentile", n_resamples=999, rng=0).low["theta"]
+        return [*test.null_distribution, test.pvalue, nested.pvalue, low, kp.gof(fit, stop_after=9, rng=0).pvalue]
 
     def recording(*arguments, **options):
         kernel = tiled(*arguments, **options)

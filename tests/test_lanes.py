@@ -29,6 +29,13 @@ def reducing(x):
     return jnp.einsum("ij,jk->ki", MATRIX, table).max(axis=1) * jnp.prod(table, axis=0) + lax.cumprod(x, reverse=True)
 
 
+def multiplying(x):
+    wide = jnp.outer(x, jnp.tile(x, 3))
+    return (wide @ jnp.sin(wide).T).ravel()[:8] + jnp.einsum(
+        "bi,ibj->jb", x.reshape(2, 2), wide[:, :4].reshape(2, 2, 4)
+    ).ravel()
+
+
 def elementary(x):
     return (
         jax.nn.softmax(x) * jax.scipy.special.ndtr(x - 1)
@@ -60,7 +67,8 @@ def unknown(x):
 
 @pytest.mark.parametrize("budget", [0, 10_000])
 @pytest.mark.parametrize(
-    "function", [*map(with_gradient, [moving, indexing, reducing, elementary]), looping, vmapped_loop, unknown]
+    "function",
+    [*map(with_gradient, [moving, indexing, reducing, multiplying, elementary]), looping, vmapped_loop, unknown],
 )
 def test_kernels_agree_with_vmap(function, budget, monkeypatch):
     scalar, evaluate = [], tiles.evaluate

@@ -50,6 +50,11 @@ class Divergence:
         raise NotImplementedError
 
     @property
+    def leaps_at_empty(self) -> bool:
+        """Whether an empty cell's term can be far above that of a cell with one observation, as for τ just above 1."""
+        return self.steep_at_empty and self.empty_rule != "quadratic"
+
+    @property
     def efficient(self) -> bool:
         """Whether it agrees with maximum likelihood to second order around a perfect fit."""
         return isinstance(self, CressieRead) or self._form[0] == "log"

@@ -1,14 +1,13 @@
 """The loop over all blocks of a bootstrap."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from kphi_jax.core.lanes import STRIP
 from kphi_jax.engine.parallel import parallel_map
 from kphi_jax.engine.refitter import Refitter
-from kphi_jax.engine.resampler import Block, Resampler, block_strips, plan_blocks
+from kphi_jax.engine.resampler import Block, Resampler, block_strips, plan_blocks, wanted
 
 Summary = TypeVar("Summary")
 
@@ -33,11 +32,12 @@ def over_resamples(
     return parallel_map(work, blocks, count, "resampling")
 
 
-def store(kept: np.ndarray, block: Block, readings: np.ndarray) -> None:
+def store(kept: np.ndarray, block: Block, readings: Any) -> None:
     """Copy a block's readings (strips, STRIP, ...) to their places in an array of shape (rows, resamples, ...)."""
+    readings = np.asarray(readings)
     if block.rows[0] == block.rows[-1]:
         first, length = block.firsts[0], block.lengths.sum()
-        kept[block.rows[0], first : first + length] = readings.reshape(block.size, *readings.shape[2:])[:length]
+        kept[block.rows[0], first : first + length] = readings.reshape(-1, *readings.shape[2:])[:length]
     else:
-        strips, lanes = np.nonzero(np.arange(STRIP) < block.lengths[:, None])
+        strips, lanes = np.nonzero(wanted(block.lengths))
         kept[block.rows[strips], block.firsts[strips] + lanes] = readings[strips, lanes]

@@ -1,4 +1,4 @@
-"""A divergence's derivatives cell by cell. They do not depend on the model, so all models share one compilation."""
+"""A divergence cell by cell. It does not depend on the model, so all models share one compilation."""
 
 import jax
 import jax.numpy as jnp
@@ -26,3 +26,13 @@ def cell_derivatives(divergence: Divergence, q: np.ndarray, inner_q: np.ndarray,
     capacity = _CAPACITIES[p.size > 16 * _CAPACITIES[0]]
     parts = in_batches(lambda cells: _derivatives(divergence, *cells), flat, capacity)
     return [values.reshape(p.shape) for values in parts]
+
+
+def cell_terms(divergence: Divergence, q: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """d(q, p), for vectors of one length."""
+    return in_batches(lambda cells: divergence(*cells), (q[:, None], p[:, None]), _CAPACITIES[0])
+
+
+def empty_cell_leaps(divergence: Divergence, n: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """How much less each empty cell would add with half an observation, out of n. No variance allows for that."""
+    return cell_terms(divergence, np.zeros(len(p)), p) - cell_terms(divergence, 0.5 / n, p)

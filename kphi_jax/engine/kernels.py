@@ -18,6 +18,7 @@ from kphi_jax.core.rescue import rescue
 from kphi_jax.engine.parallel import parallel_map
 
 SCALAR_BUDGET = 6000  # scalar form runs several times faster, but each operation adds to the compile time
+_DRAFT_BUDGET = 2500  # past this, a draft in scalar form takes seconds to compile, to save a fraction of a millisecond
 _SMALL = 64  # the cost up to which a few problems take no time even in a draft
 _LARGE = 512
 HEAVY_ROWS = 100
@@ -47,7 +48,7 @@ def over_rows(model: Model, function: RowFunction, each: Any, common: Any = None
 
         one.__name__ = function.__name__
         if not heavy and cost <= _SMALL:
-            return tiled(one, budget=SCALAR_BUDGET, plain_lanes=DRAFT_LANES, effort=Effort.DRAFT)
+            return tiled(one, budget=_DRAFT_BUDGET, plain_lanes=DRAFT_LANES, effort=Effort.DRAFT)
         lanes, effort = LANES if cost < _LARGE else 2, Effort.FULL if heavy else Effort.LIGHT
         return tiled(one, budget=SCALAR_BUDGET * heavy, plain_lanes=lanes, effort=effort)
 

@@ -1,7 +1,6 @@
 """Refits resamples: a cheap pass for all, Newton's method for the stragglers, and an audit for local minima."""
 
 import functools
-import math
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,9 +15,9 @@ from kphi_jax.core.lanes import LANES, STRIP, on_cpu, padded, take, tiled
 from kphi_jax.core.model import Model
 from kphi_jax.core.nearby import Anchor, expected_hessian, refit_nearby
 from kphi_jax.core.objective import Manifold, Objective, statistic
-from kphi_jax.engine import kernels
+from kphi_jax.engine import kernels, resident
 from kphi_jax.engine.audit import Audit
-from kphi_jax.engine.resampler import Block
+from kphi_jax.engine.resampler import Block, strip_sums, wanted
 
 _HEAVY_RESAMPLES = 100_000
 
@@ -57,40 +56,41 @@ class Refitter:
             anchors: Any = (np.zeros((strips, *shape)) for shape in shapes)
             self._cheap_pass(0, np.zeros((strips * STRIP, m)), Anchor(*anchors))
 
-    def __call__(self, block: Block, counts: Any) -> np.ndarray:
-        """Readings of shape (strips, STRIP, width), with NaN for a refit that failed."""
+    def __call__(self, block: Block, counts: Any) -> Any:
+        """Readings of shape (strips, STRIP, width), left on the device, with NaN for a refit that failed.
+
+        Like the counts, they may have more strips than the block.
+        """
         rows, row_of = np.unique(block.rows, return_inverse=True)
         with self._lock:
             anchors = self._anchors(tuple(rows.tolist()))
         anchors = padded(take(anchors, row_of), len(counts) // STRIP)
         readings, values, doubtful = self._cheap_pass(block.size, counts, anchors)
-        readings, doubtful = take((readings, doubtful), slice(block.size))
-        rugged = self.centres.rugged[block.rows]
-        if doubtful.any() or rugged.any():
-            doubtful = doubtful.reshape(-1, STRIP) & block.wanted
-            row_sizes = np.bincount(row_of, block.lengths)[row_of]
-            # Where many resamples misbehave, the others are not above suspicion either.
-            rugged = rugged | (np.bincount(row_of, doubtful.sum(axis=1))[row_of] > 0.1 * row_sizes)
-            if (places := np.flatnonzero(doubtful | (rugged[:, None] & block.wanted))).size:
-                strips, readings = places // STRIP, readings.copy()
-                suspects = _fetch(counts, places), _fetch(values, places), block.rows[strips], row_sizes[strips]
-                readings[places] = self._audited(readings[places], *suspects)
-        if self.statistics is None:
-            readings = self.model.in_canonical_order(readings)
-        return readings.reshape(len(block.rows), STRIP, -1)
+        doubtful, row_sizes = resident.in_strips(doubtful), np.bincount(row_of, block.lengths)[row_of]
+        doubts = resident.by_strip(_count_marks, doubtful, block.lengths)
+        # Where many resamples misbehave, the others are not above suspicion either.
+        rugged = self.centres.rugged[block.rows] | (np.bincount(row_of, doubts)[row_of] > 0.1 * row_sizes)
+        if (strips := np.flatnonzero(rugged | (doubts > 0))).size:
+            marks = (resident.fetch(doubtful, strips) | rugged[strips, None]) & wanted(block.lengths[strips])
+            strip, lane = np.nonzero(marks)
+            strips, places = strips[strip], strips[strip] * STRIP + lane
+            counts, values = resident.fetch(counts, places), resident.fetch(values, places)
+            revised, better = self._audit(counts, values, block.rows[strips], row_sizes[strips])
+            readings = resident.patched(readings, places[revised], better) if revised.any() else readings
+        return resident.in_strips(readings)
 
     def _cheap_pass(self, count: int, counts: Any, anchors: Anchor) -> Any:
         kernel = self.model.cached(("nearby", self._own, self.statistics is None, on_cpu()), self._build_kernel)
         return kernel(count, counts, anchors, (self.divergence, self.statistics))
 
-    def _audited(
-        self, readings: np.ndarray, counts: np.ndarray, values: np.ndarray, rows: np.ndarray, row_sizes: np.ndarray
-    ) -> np.ndarray:
+    def _audit(
+        self, counts: np.ndarray, values: np.ndarray, rows: np.ndarray, row_sizes: np.ndarray
+    ) -> tuple[np.ndarray, Any]:
+        """Which of the doubtful resamples get a new reading, and those readings."""
         audit = Audit(self.model, self.divergence, counts, self.centres.points[rows], values, self._heavy)
         audit.search_for_lower(rows, row_sizes, self._n_resamples)
-        if (revised := audit.revised).any():
-            readings[revised] = self._read(counts[revised], audit.points[revised], audit.probs[revised])
-        return readings
+        revised = audit.revised
+        return revised, self._read(*take((counts, audit.points, audit.probs), revised)) if revised.any() else None
 
     def _read(self, counts: np.ndarray, points: np.ndarray, probs: np.ndarray) -> np.ndarray:
         if self.statistics is None:
@@ -140,12 +140,5 @@ def _expected_hessian(manifold: Manifold, row: tuple[Array, Array], divergence: 
     return expected_hessian(manifold, divergence, *row)
 
 
-_gather = jax.jit(lambda array, index: array[index])
-
-
-def _fetch(counts: Array, places: np.ndarray) -> np.ndarray:
-    """Some rows of an array on the device. From an accelerator, only those are copied."""
-    if on_cpu():
-        return np.asarray(counts)[places]
-    length = min(8 ** math.ceil(math.log(max(len(places), 512), 8)), len(counts))
-    return np.asarray(_gather(counts, padded(places, length)))[: len(places)]
+def _count_marks(marks: Any, lengths: Any) -> Any:
+    return strip_sums(marks & wanted(lengths))

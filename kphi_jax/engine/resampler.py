@@ -29,10 +29,14 @@ class Block(NamedTuple):
     def size(self) -> int:
         return len(self.rows) * STRIP
 
-    @property
-    def wanted(self) -> np.ndarray:
-        """Which of the (strips, STRIP) places hold a resample that was asked for."""
-        return np.arange(STRIP) < self.lengths[:, None]
+
+def wanted(lengths: Any) -> Any:
+    """Which of the (strips, STRIP) places hold a resample that was asked for."""
+    return np.arange(STRIP, dtype=np.int16) < lengths.astype(np.int16)[:, None]
+
+
+def strip_sums(marks: Any) -> Any:
+    return marks.sum(axis=1, dtype=np.uint8).astype(int)  # a byte holds STRIP, and is the fastest to add
 
 
 def block_strips(model: Model) -> int:

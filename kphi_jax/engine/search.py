@@ -88,9 +88,11 @@ def _in_doubt(model: Model, found: Found, last_round: bool) -> np.ndarray:
     """The rows that deserve more starts. Local minima thrive where a model fits badly."""
     best = found.best
     split, gross = found.n_best < found.n_starts, best.value > _GROSS_MISFIT * best.unit
-    doubt = split | gross | model.survey.remote(best.point).any(axis=1)
+    odd = gross | model.survey.remote(best.point).any(axis=1)
+    doubt = split | odd
     if last_round:
-        doubt = (found.n_best < _ENOUGH_AGREEMENT) | (gross & split) | (doubt & (kernels.hessian_cost(model) <= _CHEAP))
+        odd |= found.rugged | (2 * found.n_best < found.n_starts)
+        doubt = (found.n_best < _ENOUGH_AGREEMENT) | (gross & split) | (odd & (kernels.hessian_cost(model) <= _CHEAP))
     return ~best.converged | (doubt & (np.abs(best.value) > rounding(0.0, best.unit)))
 
 

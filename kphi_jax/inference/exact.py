@@ -108,7 +108,7 @@ class _Table:
             firsts = np.arange(0, len(kept), STRIP)
             block = Block(self._rows[logs[:, firsts].argmax(axis=0)], firsts, np.minimum(len(kept) - firsts, STRIP))
             counts = padded(extras.T + self._lowest, self._capacity * STRIP)
-            readings = self._refitter(block, counts).reshape(block.size, -1)[: len(kept)]
+            readings = np.reshape(np.asarray(self._refitter(block, counts)), (len(counts), -1))[: len(kept)]
         chances = np.exp(logs)
         exceeding = ~(self._observed.thresholds[:, :, None] > readings.T)
         failed = np.count_nonzero(chances[:, np.isnan(readings[:, 0])], axis=1)

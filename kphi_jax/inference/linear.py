@@ -10,7 +10,7 @@ from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.influence import variance_frequencies
 from kphi_jax.core.model import Model
 from kphi_jax.engine import kernels
-from kphi_jax.engine.cells import cell_derivatives
+from kphi_jax.engine.cells import cell_derivatives, empty_cell_leaps
 from kphi_jax.inference.identification import Inverse, invert
 
 MAX_LIMIT_CELLS = 5000  # the limit's weights are the eigenvalues of an m x m matrix
@@ -142,6 +142,13 @@ class Linear:
         ruled = (self.counts == 0) & ((self.probs == 0) | bool(statistic.empty_rule))
         by_q, by_p = np.where(ruled, 0, weights * by_q), np.where(self.probs == 0, 0, weights * by_p)
         return by_q + ((self.jacobian @ by_p[:, :, None]).mT @ self.response)[:, 0]
+
+    def leap(self, statistic: Divergence) -> np.ndarray:
+        """(rows,): how far the divergence at the fit would fall if each empty cell held half an observation."""
+        leaps = np.zeros(self.counts.shape)
+        if statistic.leaps_at_empty and (empty := self.floored(statistic)).any():
+            leaps[empty] = empty_cell_leaps(statistic, self.sizes[empty], self.probs[empty])
+        return np.sum(leaps * self.model.manifold.groups.frequencies(self.counts)[1], axis=1)
 
     def curvatures(self, statistic: Divergence) -> np.ndarray:
         """(rows, m): c such that the test statistic is about Σ c (q − p)² near a perfect fit."""

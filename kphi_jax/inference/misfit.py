@@ -117,11 +117,11 @@ def lack_of_fit(fit: Fit, statistic: Divergence | None = None, confidence_level:
     level, batch = probability("confidence_level", confidence_level), check_fit(fit).batch
     estimate, (rho2, reasons) = fit.divergence_values(chosen), misfit_variance(fit, chosen)
     margin = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(rho2 / np.maximum(fit.totals.sum(axis=1), 1))
-    floored = fit.in_chunks(lambda linear, _: linear.floored(chosen).any(axis=1))
+    floored, leap = fit.in_chunks(lambda linear, _: (linear.floored(chosen).any(axis=1), linear.leap(chosen)))
     doubts = (
         fit.rows.failures() | {f"no interval: {reason}": rows for reason, rows in reasons.items()} | {FLOORED: floored}
     )
     warn_once(batch.notes(doubts))
-    values = map(batch.shaped, (estimate, rho2, np.maximum(estimate - margin, 0), estimate + margin))
+    values = map(batch.shaped, (estimate, rho2, np.maximum(estimate - margin - leap.clip(0), 0), estimate + margin))
     notes = batch.notes(doubts | fit.empty_cell_notes(chosen))
     return LackOfFit(batch, fit.model.name, fit.cells, chosen, level, *values, notes=notes)  # type: ignore[misc]

@@ -1,6 +1,6 @@
 """Counts the resampled statistics that reach the observed one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from kphi_jax.core.seeds import Purpose, key_for
 from kphi_jax.engine import kernels
 from kphi_jax.engine.bootstrap import over_resamples, store
 from kphi_jax.engine.refitter import Centres, Refitter
-from kphi_jax.engine.resampler import Block, Resampler
+from kphi_jax.engine.resampler import Block, Resampler, strip_sums, wanted
+from kphi_jax.engine.resident import by_strip
 from kphi_jax.inference.fit_result import Fit
 
 TIE_TOLERANCE = 1e-9
@@ -46,6 +47,16 @@ class Tally(NamedTuple):
     n_resamples: np.ndarray
 
 
+def _marks(readings: Any, thresholds: Any, lengths: Any) -> tuple[Any, Any]:
+    """Which of a block's resamples exceed, and which failed."""
+    asked, first = wanted(lengths), readings[..., 0]
+    return ~(readings < thresholds[:, None]) & asked[..., None], (first != first) & asked
+
+
+def _counts(readings: Any, thresholds: Any, lengths: Any) -> list[Any]:
+    return [strip_sums(marks) for marks in _marks(readings, thresholds, lengths)]
+
+
 class ParametricBootstrap:
     """Resamples from each row's fitted model, refits, and compares."""
 
@@ -66,24 +77,20 @@ class ParametricBootstrap:
         rows = len(observed.values)
         self.tally = Tally(np.zeros(observed.values.shape, int), np.zeros(rows, int), np.zeros(rows, int))
 
-    def _marks(
-        self, block: Block, readings: np.ndarray, null: np.ndarray | None, rows: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Which of a block's resamples exceed, and which failed."""
-        wanted = block.wanted
+    def _keep(self, block: Block, readings: Any, null: np.ndarray | None, rows: np.ndarray) -> None:
         if null is not None:
             store(null, block._replace(rows=np.searchsorted(rows, block.rows)), readings)
-        return ~(readings < self._thresholds[block.rows, None]) & wanted[..., None], np.isnan(readings[..., 0]) & wanted
 
-    def _add(self, rows: np.ndarray, *by_strip: np.ndarray) -> None:
-        for total, part in zip(self.tally, by_strip, strict=True):
+    def _add(self, rows: np.ndarray, *sums: np.ndarray) -> None:
+        for total, part in zip(self.tally, sums, strict=True):
             np.add.at(total, rows, part)
 
     def run(self, rows: np.ndarray, null: np.ndarray | None) -> None:
         """All resamples of the rows. `null`, of shape (len(rows), resamples, statistics), receives the statistics."""
 
-        def digest(block: Block, readings: np.ndarray) -> list[np.ndarray]:
-            return [np.count_nonzero(marks, axis=1) for marks in self._marks(block, readings, null, rows)]
+        def digest(block: Block, readings: Any) -> list[np.ndarray]:
+            self._keep(block, readings, null, rows)
+            return by_strip(_counts, readings, self._thresholds[block.rows], block.lengths)
 
         for block, sums in over_resamples(self._resampler, [self._refitter], rows, range(self._n_resamples), digest):
             self._add(block.rows, *sums, block.lengths)
@@ -92,8 +99,9 @@ class ParametricBootstrap:
         """Each row stops at the resample that brings its `stop_after`-th exceedance (Besag and Clifford, 1991)."""
         found, active, first = self.tally.exceedances[:, 0], rows, 0
 
-        def digest(block: Block, readings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return self._marks(block, readings, null, rows)
+        def digest(block: Block, readings: Any) -> tuple[np.ndarray, np.ndarray]:
+            self._keep(block, readings, null, rows)
+            return by_strip(_marks, readings, self._thresholds[block.rows], block.lengths)
 
         while active.size and first < self._n_resamples:
             stop = min(max(3 * first, -(-2 * stop_after // STRIP) * STRIP), self._n_resamples)
@@ -101,7 +109,7 @@ class ParametricBootstrap:
             for block, (exceeding, failed) in blocks:
                 before = (np.cumsum(exceeding) - exceeding.ravel()).reshape(failed.shape)
                 before += (found[block.rows] - before[np.searchsorted(block.rows, block.rows), 0])[:, None]
-                used = (before < stop_after) & block.wanted
+                used = (before < stop_after) & wanted(block.lengths)
                 self._add(
                     block.rows, (exceeding & used[..., None]).sum(axis=1), (failed & used).sum(axis=1), used.sum(axis=1)
                 )

@@ -1,5 +1,7 @@
 """Percentile and BCa intervals. They resample the observed frequencies, so they hold under a wrong model."""
 
+from typing import Any
+
 import numpy as np
 
 from kphi_jax.core.limits import check_storable
@@ -37,7 +39,8 @@ def resampled(
     def draw(part: np.ndarray) -> np.ndarray:
         estimates = np.empty((len(part), n_resamples, width))
 
-        def digest(block: Block, points: np.ndarray) -> None:
+        def digest(block: Block, readings: Any) -> None:
+            points = model.in_canonical_order(np.asarray(readings)[: len(block.rows)])
             store(estimates, block._replace(rows=np.searchsorted(part, block.rows)), targets.values(points))
 
         for _ in over_resamples(resampler, [refitter], part, range(n_resamples), digest):

@@ -10,7 +10,7 @@ from kphi_jax.core.limits import probability
 from kphi_jax.inference.batch import warn_once
 from kphi_jax.inference.fit_result import Fit, check_fit
 from kphi_jax.inference.selection.rivals import Misfit, Rivals
-from kphi_jax.inference.selection.verdict import Decision, Evidence, critical_value
+from kphi_jax.inference.selection.verdict import Decision, Evidence, critical_value, weaker
 from kphi_jax.report.tables import Report, listed
 
 
@@ -64,9 +64,9 @@ def compare(
         error = first.error_against(second)
         if not rivals.curved:
             return Evidence.normal(difference, error, alpha), difference, bias
-        limit = first.limit_against(second)
+        limit, leap = first.limit_against(second), first.leap - second.leap
         low, high = limit.interval(difference, critical_value(alpha))
-        return Evidence(limit.statistic(difference), low, high, error), difference, bias
+        return Evidence(limit.statistic(weaker(difference, leap)), low, high, error).widened(leap), difference, bias
 
     (evidence, difference, bias), doubts = rivals.in_chunks(of_chunk)
     valid, obstacles = rivals.testable(0, 1, evidence.error, evidence.statistic)

@@ -10,7 +10,8 @@ from kphi_jax.core.limits import MAX_RESAMPLES, one_of, probability, whole_numbe
 from kphi_jax.core.seeds import Purpose, key_for, seed_from
 from kphi_jax.engine.bootstrap import over_resamples
 from kphi_jax.engine.refitter import Centres, Refitter
-from kphi_jax.engine.resampler import Block, Resampler
+from kphi_jax.engine.resampler import Block, Resampler, strip_sums, wanted
+from kphi_jax.engine.resident import by_strip
 from kphi_jax.inference.batch import Batch, BatchResult, warn_once
 from kphi_jax.inference.fit_result import Fit, check_fit
 from kphi_jax.inference.fitting import fit_rows
@@ -195,14 +196,18 @@ def _bootstrap(
         for fit, rugged in ((small, small.rows.rugged), (null, null.rows.rugged | large.rows.rugged))
     ]
 
-    def digest(block: Block, restricted: np.ndarray, free: np.ndarray) -> list[np.ndarray]:
+    def digest(block: Block, restricted: Any, free: Any) -> list[np.ndarray]:
         with np.errstate(invalid="ignore"):
-            drops = (restricted - free)[..., 0]
-        # The larger model can only fit worse if its minimum was missed.
-        failed = ~(drops >= -drop.negligible[block.rows, None])
-        exceeding = failed | (np.maximum(drops, 0) >= drop.threshold[block.rows, None])
-        return [np.count_nonzero(marks & block.wanted, axis=1) for marks in (exceeding, failed)]
+            return by_strip(
+                _counts, restricted - free, drop.negligible[block.rows], drop.threshold[block.rows], block.lengths
+            )
 
     for block, sums in over_resamples(resampler, refitters, rows, range(n_resamples), digest):
         np.add.at(tally.T, block.rows, np.column_stack(sums))
     return tally
+
+
+def _counts(drops: Any, negligible: Any, thresholds: Any, lengths: Any) -> list[Any]:
+    failed = ~(drops[..., 0] >= -negligible[:, None])  # the larger model can only fit worse if its minimum was missed
+    exceeding = failed | (drops[..., 0].clip(0) >= thresholds[:, None])
+    return [strip_sums(marks & wanted(lengths)) for marks in (exceeding, failed)]

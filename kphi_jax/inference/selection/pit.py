@@ -11,6 +11,7 @@ from kphi_jax.core.family import Family
 from kphi_jax.core.limits import MAX_CELLS, MAX_RESAMPLES, check_storable, one_of, probability, whole_number
 from kphi_jax.core.seeds import seed_from
 from kphi_jax.inference.batch import Batch, warn_once
+from kphi_jax.inference.covariance import FLOORED
 from kphi_jax.inference.selection.pit_variance import Fitted, bootstrap_variances, fit_samples
 from kphi_jax.inference.selection.rivals import COINCIDE, distinct
 from kphi_jax.inference.selection.samples import Contender, Estimator, check_continuous, read_samples
@@ -21,16 +22,12 @@ from kphi_jax.report.tables import Report
 Estimators = Sequence[Estimator | None]
 
 _NO_VARIANCE = "no winner: the variance of the difference is 0 or undefined (is a family's information singular?)"
-_STEEP = (
-    "an empty cell counts as half an observation in the variance, and false winners can then be far too common: "
-    'use fewer bins, KPhi(2) or variance="bootstrap"'
-)
 _TIES = "the sample has many equal values, but the test presumes a continuous one: use compare on binned models"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PitComparison(Decision):
-    """The result of `compare_pit`. `statistic` is the paper's W."""
+    """The result of `compare_pit`. `statistic` is the paper's W. With empty cells, the verdict can be more cautious."""
 
     n: int
     bins: int
@@ -134,12 +131,14 @@ def compare_pit_grid(
             # The kernel's sample variance takes the divisor n − 1.
             error, difference = np.sqrt(squared / (n - by_kernel)), misfits[:, 0] - misfits[:, 1]
             valid = usable & (error > 0) & np.isfinite(error)
-            floored = empty & (by_kernel and judge.steep_at_empty and not judge.empty_rule)
-            doubts = {_NO_VARIANCE: usable & ~valid, _TIES: tied, _STEEP: floored}
+            floored = empty & (by_kernel and judge.leaps_at_empty)
+            doubts = {_NO_VARIANCE: usable & ~valid, _TIES: tied, FLOORED: floored}
             warned |= {reason: warned.get(reason, False) | rows for reason, rows in doubts.items()}
             ruled = {f"{judge} used the {judge.empty_rule} rule for an empty cell": empty & bool(judge.empty_rule)}
+            leap = table.leaps(judge) @ [1, -1] if by_kernel else 0.0  # resamples show the leaps themselves
+            verdict = Evidence.normal(difference, error, alpha, leap).fields(batch, n, alpha, valid)
             results[judge, m] = PitComparison(
-                **Evidence.normal(difference, error, alpha).fields(batch, n, alpha, valid),
+                **verdict | {"statistic": batch.shaped(difference / np.where(valid, error, np.nan))},
                 **resampling,
                 models=names,
                 divergence=judge,

@@ -13,7 +13,7 @@ from kphi_jax.inference.batch import Batch, BatchResult, warn_once
 from kphi_jax.inference.fit_result import Fit, check_fit
 from kphi_jax.inference.selection.multiplicity import largest_exceeds
 from kphi_jax.inference.selection.rivals import COINCIDE, NO_VARIANCE, Misfit, Rivals
-from kphi_jax.inference.selection.verdict import normal_tail
+from kphi_jax.inference.selection.verdict import normal_tail, weaker
 from kphi_jax.report import plots
 from kphi_jax.report.tables import Report, listed
 
@@ -135,7 +135,8 @@ def select(
         for i, j in pairs:
             first, second, difference = misfits[i], misfits[j], scores[:, i] - scores[:, j]
             errors[:, i, j] = errors[:, j, i] = error = first.error_against(second)
-            statistic = first.limit_against(second).statistic(difference) if rivals.curved else difference / error
+            guarded = weaker(difference, first.leap - second.leap)
+            statistic = first.limit_against(second).statistic(guarded) if rivals.curved else difference / error
             statistics[:, i, j], statistics[:, j, i] = statistic, -statistic
         return scores, statistics, errors
 

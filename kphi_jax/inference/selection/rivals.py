@@ -28,6 +28,7 @@ class Misfit(NamedTuple):
     singular: np.ndarray
     floored: np.ndarray  # (rows, m)
     skewness: np.ndarray  # (rows, m), of the cells' counts
+    leap: np.ndarray  # the part of the divergence that half an observation in each empty cell would remove
 
     @property
     def bias(self) -> np.ndarray:
@@ -183,7 +184,8 @@ class Rivals:
         by_cell = np.concatenate([linear.misfit_gradient(self.judge)[:, None], directions], axis=1)
         root = common.root(by_cell, *involved)
         skewness = np.maximum(common.counts, 0.5) ** -0.5
-        return Misfit(root[:, 0], root[:, 1:], bends, linear.singular, common.floored(*involved), skewness)
+        leap = linear.leap(self.judge) if self.curved else np.zeros(rows)
+        return Misfit(root[:, 0], root[:, 1:], bends, linear.singular, common.floored(*involved), skewness, leap)
 
     def _curvature(self, linear: Linear) -> tuple[np.ndarray, np.ndarray]:
         """M′G + G′M + G′HG, with the judge's H and M and the estimator's G, as directions′ bends directions.

@@ -7,8 +7,7 @@ import numpy as np
 
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.influence import ALMOST_EMPTY
-from kphi_jax.core.lanes import in_batches
-from kphi_jax.engine.cells import cell_derivatives
+from kphi_jax.engine.cells import cell_derivatives, cell_terms, empty_cell_leaps
 
 
 def cell_counts(below: np.ndarray, bins: int) -> np.ndarray:
@@ -32,8 +31,14 @@ class Uniformity:
 
     def divergences(self, divergence: Divergence) -> np.ndarray:
         shares, even, places = self._table
-        terms = in_batches(lambda pair: divergence(*pair), (shares[:, None], even[:, None]), 256)
-        return terms[places].sum(axis=-1)
+        return cell_terms(divergence, shares, even)[places].sum(axis=-1)
+
+    def leaps(self, divergence: Divergence) -> np.ndarray:
+        """How far each divergence would fall if its empty cells held half an observation."""
+        empty = np.count_nonzero(self.counts == 0, axis=-1)
+        if not divergence.leaps_at_empty or not empty.any():
+            return np.zeros(empty.shape)
+        return empty * empty_cell_leaps(divergence, np.array([self.n]), np.array([1 / self.counts.shape[-1]]))
 
     def slopes(self, divergence: Divergence) -> np.ndarray:
         """The divergence's derivatives in the shares.

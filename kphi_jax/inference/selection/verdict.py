@@ -22,6 +22,11 @@ def normal_tail(z: np.ndarray) -> np.ndarray:
     return special.ndtr(-z)
 
 
+def weaker(difference: np.ndarray, leap: np.ndarray) -> np.ndarray:
+    """Whichever of the difference with and without its empty cells' leap is nearer to 0, and 0 if they disagree."""
+    return np.clip(0, np.minimum(difference, difference - leap), np.maximum(difference, difference - leap))
+
+
 class Evidence(NamedTuple):
     """For each row: a statistic on the standard normal scale, and the interval that excludes 0 when it rejects."""
 
@@ -31,10 +36,14 @@ class Evidence(NamedTuple):
     error: np.ndarray  # the first-order standard error of the difference
 
     @classmethod
-    def normal(cls, difference: np.ndarray, error: np.ndarray, alpha: float) -> "Evidence":
+    def normal(cls, difference: np.ndarray, error: np.ndarray, alpha: float, leap: Any = 0.0) -> "Evidence":
         margin = critical_value(alpha) * error
         with np.errstate(all="ignore"):
-            return cls(difference / error, difference - margin, difference + margin, error)
+            return cls(weaker(difference, leap) / error, difference - margin, difference + margin, error).widened(leap)
+
+    def widened(self, leap: Any) -> "Evidence":
+        """With an interval that also covers the difference less the empty cells' leap."""
+        return self._replace(low=self.low - np.maximum(leap, 0), high=self.high - np.minimum(leap, 0))
 
     def fields(self, batch: Batch, n: Any, alpha: float, valid: np.ndarray) -> dict[str, Any]:
         """What every `Decision` holds, with NaN and no winner in the rows that are not `valid`."""
