@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import oracle
 import pytest
@@ -146,3 +147,23 @@ def test_fitted_cells_have_no_variance_where_their_parameters_have_none():
     fit = kp.fit(separate, [30, 40, 30, 0, 0, 0], kp.ML())
     assert np.isnan(fit.cov(of="probs").diagonal()).tolist() == [False] * 3 + [True] * 3
     assert fit.df == 1 and fit.aic == pytest.approx(2 - 2 * fit.loglik)
+
+
+@pytest.mark.parametrize("x", [np.arange(60.0, 68), np.arange(1950.0, 2021, 10)])
+def test_covariates_that_are_not_centred(x):
+    design = np.vander(x, 3)
+    n, y = np.array([59, 60, 62, 56, 63, 59, 62, 60]), np.array([6, 13, 18, 28, 52, 53, 61, 60])
+    logit = kp.model(groups=[2] * 8, b=kp.Real(3))(
+        lambda b: jax.nn.sigmoid((design @ b)[:, None] * np.array([1, -1])).ravel()
+    )
+    fit = kp.fit(logit, np.column_stack([y, n - y]).ravel(), kp.ML())
+    inverse_root = np.linalg.pinv(design * np.sqrt(n * fit.probs[::2] * fit.probs[1::2])[:, None])
+    assert fit.cov_valid and not fit.on_boundary
+    np.testing.assert_allclose(fit.cov("observed"), inverse_root @ inverse_root.T, rtol=1e-4)
+
+
+def test_a_table_is_on_the_boundary_when_a_margin_is_empty():
+    counts = np.random.default_rng(0).multinomial(12, np.outer([0.2, 0.3, 0.5], [0.15, 0.35, 0.5]).ravel(), 90)
+    tables = counts.reshape(-1, 3, 3)
+    empty = (tables.sum(axis=1) == 0).any(axis=1) | (tables.sum(axis=2) == 0).any(axis=1)
+    assert empty.any() and np.array_equal(kp.fit(kp.models.independence([3, 3]), counts, kp.ML()).on_boundary, empty)

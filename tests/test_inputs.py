@@ -3,6 +3,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from zoo import RAO, linkage, two_alleles
 
@@ -134,3 +135,29 @@ def test_a_start_function_may_use_numpy_and_cannot_change_the_data(rows):
         return {"theta": counts[3]}
 
     assert (kp.fit(linkage, [RAO] * rows, K2, start=start).counts == RAO).all()
+
+
+def test_labels_are_never_dropped():
+    genotypes = kp.models.hardy_weinberg()
+    rows = [pd.Series({"AB": 50, "AA": 20, "BB": 30}), {"BB": 9, "AA": 7}, [1, 2, 3]]
+    assert kp.fit(genotypes, rows, kp.ML()).counts.tolist() == [[20, 50, 30], [7, 0, 9], [1, 2, 3]]
+    answers = pd.DataFrame({"c": [0, 0, 0, 1, 1], "r": [0, 1, 1, 1, 1]}).value_counts()
+    table = kp.models.independence({"r": 2, "c": 2})
+    for model in (table, table.fix(**{"r[1]": 0})):
+        assert kp.fit(model, answers, kp.ML()).counts.tolist() == [1, 0, 2, 2]
+    by_locus = pd.Series({"x": 5, "y": 8})
+    assert kp.fit(genotypes, dict.fromkeys(genotypes.cells, by_locus), kp.ML()).to_frame().index.tolist() == ["x", "y"]
+    with pytest.raises(ValueError, match="different indexes"):
+        kp.fit(genotypes, {"AA": by_locus, "AB": by_locus[::-1]}, kp.ML())
+    shares, tallied = pd.Series({"B": 0.7, "A": 0.3}), pd.Series([0] * 6 + [1] * 9).value_counts()
+    for call in (
+        lambda: genotypes.fix(p=shares),
+        lambda: genotypes.probs(p=shares),
+        lambda: kp.models.pool(tallied, [0, 1, 2]),
+    ):
+        with pytest.raises(ValueError, match="by position"):
+            call()
+
+
+def test_an_empty_batch_of_parameters():
+    assert kp.models.linkage().probs(theta=np.empty(0)).shape == (0, 4)

@@ -34,6 +34,15 @@ def test_lack_of_fit_covers_the_divergence_of_the_projection():
     assert abs(np.mean((interval.low < truth) & (truth < interval.high)) - 0.95) < Z * np.sqrt(0.0475 / samples)
 
 
+def test_lack_of_fit_allows_for_chance_when_there_are_many_cells():
+    samples, benford = 2000, kp.models.benford(2)
+    truth = 0.9 * benford.probs() + 0.1 / 90
+    found = kp.lack_of_fit(kp.fit(benford, np.random.default_rng(0).multinomial(5000, truth, samples), kp.ML()))
+    distance = stats.entropy(truth, benford.probs())
+    assert np.mean((found.low <= distance) & (distance <= found.high)) > 0.95 - Z * np.sqrt(0.0475 / samples)
+    assert np.mean(found.low > 0) > 0.05 and "chance alone" in found.notes[0]
+
+
 def test_wald_intervals_and_the_delta_method():
     fit, theta = kp.fit(linkage, RAO, kp.KPhi(2)), 121 / 197
     margin = stats.norm.isf(0.05) * np.sqrt((1 - theta**2) / 197)
@@ -101,3 +110,49 @@ def test_resamples_reach_a_distant_minimum_that_fits_almost_as_well():
     interval = kp.confint(fit, method="percentile", n_resamples=999, rng=0)
     assert (interval.low["p"], interval.high["p"]) == pytest.approx((0.5 - 12**-0.5, 0.5 + 12**-0.5), abs=0.005)
     assert not fit.cov_valid and "another minimum" in fit.notes[0]
+
+
+@kp.model(groups=[2, 2], a=kp.Interval(0, 1), b=kp.Interval(0, 1))
+def two_arms(a, b):
+    return jnp.array([a, 1 - a, b, 1 - b])
+
+
+def largest_ratio(cases, size):
+    """Of b / a by the likelihood ratio test, for arms of one size with no case in the second."""
+
+    def deviance(ratio):
+        def loss(a):
+            return -stats.binom.logpmf(cases, size, a) - size * np.log1p(-a * ratio)
+
+        best = optimize.minimize_scalar(loss, bounds=(1e-6, 0.9), options={"xatol": 1e-12}).fun
+        return 2 * (best + stats.binom.logpmf(cases, size, cases / size))
+
+    return optimize.brentq(lambda ratio: deviance(ratio) - CRITICAL, 1e-6, 1)
+
+
+@pytest.mark.parametrize(("cases", "size"), [(10, 50), (30, 1000)])
+def test_functions_that_a_bound_pins(cases, size):
+    def several(a, b):
+        return {"ratio": b / a, "efficacy": 1 - b / a, "square": b**2, "root": jnp.sqrt(b) * a, "inverse": a / b}
+
+    fit, top = kp.fit(two_arms, [cases, size - cases, 0, size], kp.ML()), largest_ratio(cases, size)
+    with pytest.warns(kp.KPhiWarning, match="boundary.*infinite or undefined"):
+        wald, found = (kp.confint(fit, method=method, of=several) for method in ("sandwich", "profile"))
+    assert np.isnan([*wald.low.values(), *wald.high.values(), found.low["inverse"], found.high["inverse"]]).all()
+    square = (-np.expm1(-CRITICAL / (2 * size))) ** 2
+    for name, ends in {"ratio": [0, top], "efficacy": [1 - top, 1], "square": [0, square]}.items():
+        assert [found.low[name], found.high[name]] == pytest.approx(ends, rel=1e-6, abs=1e-12)
+    assert (
+        found.low["root"] < 1e-9 and cases / size * square**0.25 < found.high["root"] < 2 * cases / size * square**0.25
+    )
+
+
+def test_an_undefined_function_is_no_failed_refit():
+    with pytest.warns(kp.KPhiWarning, match="undefined in some resamples"):
+        found = kp.confint(kp.fit(two_arms, [1, 49, 1, 49], kp.ML()), method="percentile", of=lambda a, b: a / b, rng=0)
+    assert (found.n_failed, found.low["value"], found.high["value"]) == (0, 0, np.inf)
+
+
+def test_an_index_past_the_end_is_refused():
+    with pytest.raises(ValueError, match="past the end"):
+        kp.confint(kp.fit(three_alleles, [47, 21, 6, 55, 46, 25], kp.KPhi(1.5)), of=lambda t: t[3])

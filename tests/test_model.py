@@ -1,5 +1,6 @@
 import math
 
+import cloudpickle
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -105,3 +106,20 @@ def test_the_users_function_runs_once():
 def test_bad_arguments(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_an_index_past_the_end_is_refused():
+    counted_from_one = kp.model(t=kp.Interval(0, 1, size=2))(lambda t: jnp.array([t[1], t[2], 2 - t[1] - t[2]]) / 2)
+    with pytest.raises(ValueError, match="past the end"):
+        counted_from_one.probs(t=[0.2, 0.4])
+    assert jnp.arange(2)[5] == 1  # the user's own JAX is as it was
+
+
+def test_models_made_in_a_loop_keep_their_own_values():
+    source = "models = []\nfor k in (1, 2):\n    models.append(declare(lambda t: jnp.array([t / k, 1 - t / k])))"
+    exec(source, names := {"declare": kp.model(t=kp.Interval(0, 1)), "jnp": jnp})
+    enclosing = [names["declare"](lambda t: jnp.array([t / k, 1 - t / k])) for k in (1, 2)]  # noqa: B023
+    for models in (names["models"], enclosing):
+        assert [model.probs(t=0.5)[0] for model in models] == [0.5, 0.25]
+        sent = [cloudpickle.loads(cloudpickle.dumps(model.function)) for model in models]
+        assert [function(0.5)[0] for function in sent] == [0.5, 0.25]

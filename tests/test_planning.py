@@ -22,7 +22,20 @@ def test_the_normal_approximation_follows_corollary_1():
     # X² = n f², and for equal allele frequencies the estimate of f has variance (1 − f²) / n.
     f, n = 0.12, np.array([300, 900])
     expected = stats.norm.cdf((n * f**2 - stats.chi2.isf(0.05, 1)) / (2 * f * np.sqrt(n * (1 - f**2))))
-    np.testing.assert_allclose(kp.power(two_alleles, INBRED, n, kp.ML(), PEARSON).power, expected, rtol=1e-8)
+    np.testing.assert_allclose(
+        kp.power(two_alleles, INBRED, n, kp.ML(), PEARSON, method="normal").power, expected, rtol=1e-8
+    )
+
+
+@pytest.mark.parametrize(("digits", "divergence"), [(1, kp.ML()), (2, kp.ML()), (2, kp.KPhi(2))])
+def test_the_default_holds_with_many_cells(digits, divergence):
+    benford, samples = kp.models.benford(digits), 4000
+    null = benford.probs()
+    truth, rng = 0.9 * null + 0.1 / len(null), np.random.default_rng(0)
+    n = kp.sample_size(benford, truth, divergence).n
+    chance, shifted = (divergence(rng.multinomial(n, one, samples) / n, null) for one in (null, truth))
+    # The simulated critical value at most doubles the standard error.
+    assert abs(np.mean(shifted > np.quantile(chance, 0.95)) - 0.8) < 4.5 * 2 * np.sqrt(0.16 / samples)
 
 
 def test_the_sample_size_is_the_smallest_that_reaches_the_power():

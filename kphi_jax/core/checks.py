@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import jaxpr_as_fun
 
 from kphi_jax.core.groups import Groups
 from kphi_jax.core.lanes import Effort, compiler_options
 from kphi_jax.core.limits import MAX_CELLS
 from kphi_jax.core.objective import NEGATIVE_TOLERANCE
 from kphi_jax.core.space import SUM_TOLERANCE, Space
+from kphi_jax.core.tracing import trace
 
 _NAN_SHARE = 0.1  # overflow at the odd far point is normal, and the solver steps around it
 _REPLACEMENTS = {"igamma": "gammainc or gammaincc", "betainc": "betainc"}
@@ -26,16 +26,18 @@ def traced(name: str, function: Callable[..., Any], space: Space) -> tuple[Calla
         return jnp.asarray(function(**space.unflatten(point)), float)
 
     try:
-        closed = jax.make_jaxpr(flat)(np.zeros(space.size))
+        program = trace(flat, np.zeros(space.size))
     except jax.errors.JAXTypeError as error:
         raise TypeError(
             f"JAX cannot trace the model {name}: use jax.numpy in place of numpy, math and scipy, and jnp.where in "
             f"place of if ({type(error).__name__})"
         ) from error
-    shape = closed.out_avals[0].shape
+    except IndexError as error:
+        raise ValueError(f"the model {name} reads past the end of an array, whose first index is 0: {error}") from error
+    shape = program.shapes.shape
     if len(shape) != 1 or not 2 <= shape[0] <= MAX_CELLS:
         raise ValueError(f"the model {name} must return a vector of 2 to {MAX_CELLS:,} cells, not shape {shape}")
-    return (lambda point: jaxpr_as_fun(closed)(point)[0]), shape[0]
+    return program, shape[0]
 
 
 def check_values(

@@ -14,7 +14,7 @@ from jax import Array
 
 from kphi_jax.core.domains import Domain
 from kphi_jax.core.limits import real_number
-from kphi_jax.core.portable import Portable
+from kphi_jax.core.portable import Portable, as_declared
 from kphi_jax.core.precision import float64
 from kphi_jax.core.space import Space
 
@@ -77,6 +77,7 @@ class Family(Portable):
         name: str | None = None,
         **domains: Domain,
     ) -> None:
+        cdf, sf, tails, logpdf, cells, ml = map(as_declared, (cdf, sf, tails, logpdf, cells, ml))
         functions = {"cdf": cdf, "sf": sf, "tails": tails, "logpdf": logpdf, "cells": cells}
         self.name: str = name or str(getattr(cdf or sf or tails, "__name__", "family")).replace("<lambda>", "family")
         self.domains, self.discrete, self.ml = _checked_domains(domains, functions), bool(discrete), ml

@@ -8,6 +8,7 @@ from jax import Array
 
 from kphi_jax.core.divergences import Divergence
 from kphi_jax.core.groups import Groups
+from kphi_jax.core.linalg import diagonal
 from kphi_jax.core.objective import Manifold, Objective
 
 ALMOST_EMPTY = 1e-100  # gives the one-sided derivative at an empty cell, where that is finite
@@ -56,4 +57,7 @@ def local_derivatives(manifold: Manifold, divergence: Divergence, counts: Array,
     mixed = jnp.where(manifold.possible, jacobian * cross, 0)
     reach = chart.pick(jnp.where(space.unbounded, manifold.typical, jnp.maximum(jnp.abs(point), manifold.typical)))
     free = chart.pick(space.on_bound(point)) == 0
-    return Local(jnp.asarray(chart.basis), free, jacobian, hessian, mixed, objective.unit / reach**2)
+    stiffness = objective.unit / reach**2
+    # Coefficients of covariates that are not centred each matter by themselves, and yet can go far together.
+    coefficient = (chart.pick(space.unbounded) > 0) & (diagonal(hessian) > 1e-3 * stiffness)
+    return Local(jnp.asarray(chart.basis), free, jacobian, hessian, mixed, jnp.where(coefficient, 1e-3, 1) * stiffness)

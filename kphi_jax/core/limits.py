@@ -1,6 +1,7 @@
-"""Sizes past which a call is refused at once, and the checks of whole-number options."""
+"""Sizes past which a call is refused at once, and the checks of options."""
 
 import numbers
+from typing import Any
 
 MAX_CELLS = 100_000
 MAX_PARAMETERS = 500
@@ -42,3 +43,14 @@ def probability(name: str, value: object) -> float:
 def one_of(name: str, value: object, options: tuple[str, ...]) -> None:
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def is_pandas(value: object) -> bool:
+    """Tells a Series or a DataFrame without importing pandas."""
+    return hasattr(value, "to_numpy") and hasattr(value, "axes")
+
+
+def check_unlabelled(what: str, value: Any) -> None:
+    """For values that are taken by position, where labels in another order would go unnoticed."""
+    if is_pandas(value) and list(labels := value.axes[-1]) != list(range(len(labels))):
+        raise ValueError(f"{what} is read by position, not by its labels: put it in order, and pass its .to_numpy()")

@@ -1,6 +1,7 @@
 """A multinomial model: a JAX function from named parameters to cell probabilities."""
 
 import inspect
+import itertools
 import math
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -17,7 +18,7 @@ from kphi_jax.core.groups import Groups
 from kphi_jax.core.lanes import Effort, compiler_options, in_batches, on_cpu, power_of_two
 from kphi_jax.core.limits import MAX_CELLS, MAX_OBSERVATIONS, MAX_STORED_VALUES, check_storable, whole_number
 from kphi_jax.core.objective import Manifold
-from kphi_jax.core.portable import Portable
+from kphi_jax.core.portable import Portable, as_declared
 from kphi_jax.core.precision import float64
 from kphi_jax.core.seeds import Purpose, key_for, seed_from
 from kphi_jax.core.space import Space
@@ -25,6 +26,7 @@ from kphi_jax.core.survey import Survey, survey
 
 Start = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]] | None
 Relabelling = Callable[..., Mapping[str, Any]] | None
+Cells = Sequence[Any] | Mapping[str, Sequence[Any]] | None
 T = TypeVar("T")
 
 
@@ -42,7 +44,7 @@ class Model(Portable):
         self,
         function: Callable[..., Any],
         domains: Mapping[str, Domain],
-        cells: Sequence[Any] | None,
+        cells: Cells,
         groups: Sequence[int] | None,
         start: Start,
         canonical: Relabelling,
@@ -52,7 +54,9 @@ class Model(Portable):
         self.canonical = canonical
         self.function, self.start, self.name, self.__doc__ = function, start, name, function.__doc__
         self.space = Space(domains)
-        self._cells = None if cells is None else tuple(map(label_text, cells))
+        self._declared_cells, self.factors = cells, tuple(cells) if isinstance(cells, Mapping) else ()
+        labels = itertools.product(*cells.values()) if isinstance(cells, Mapping) else cells
+        self._cells = None if labels is None else tuple(map(label_text, labels))
         self._groups = None if groups is None else tuple(whole_number("a group", n, 1, MAX_CELLS) for n in groups)
         self._cache: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
@@ -131,9 +135,8 @@ class Model(Portable):
         function, start = restriction.applied_to(self.function, self.start)
         name = f"{self.name}[{restriction.description}]"
         # A restriction tells classes apart, so relabelling them would change the model.
-        return self.cached(
-            restriction.key, lambda: Model(function, restriction.domains, self._cells, self._groups, start, None, name)
-        )
+        arguments = function, restriction.domains, self._declared_cells, self._groups, start, None, name
+        return self.cached(restriction.key, lambda: Model(*arguments))
 
     def probs(self, /, **params: Any) -> Any:
         """The cell probabilities. Leading axes of the parameters are a batch, and JAX tracers are passed through."""
@@ -248,7 +251,7 @@ def sample_from(groups: Groups, probs: np.ndarray, n: Any, size: Any, key: np.nd
 
 def model(
     *,
-    cells: Sequence[Any] | None = None,
+    cells: Cells = None,
     groups: Sequence[int] | None = None,
     start: Start = None,
     canonical: Relabelling = None,
@@ -256,8 +259,9 @@ def model(
 ) -> Callable[[Callable[..., Any]], Model]:
     """Declare a JAX function of named parameters as a model, with a domain for each parameter.
 
-    `cells` labels the cells. `groups` gives the sizes of several multinomials, each of which sums to one. `start`
-    is a dict of values, or a function of one data set's counts that returns one; it is tried beside the default starts.
+    `cells` labels the cells, or is a dict of the levels of each factor of a table in C order. `groups` gives the
+    sizes of several multinomials, each of which sums to one. `start` is a dict of values, or a function of one data
+    set's counts that returns one; it is tried beside the default starts.
     If several parameter values give the same cells, as when classes swap labels, `canonical` is a JAX function that
     takes the parameters by name and returns a dict of the equivalent ones to report.
 
@@ -281,6 +285,6 @@ def model(
             inspect.signature(function).bind(**domains)
         except TypeError as error:
             raise TypeError(f"the arguments of {name} do not match the domains {list(domains)}: {error}") from None
-        return Model(function, domains, cells, groups, start, canonical, name)
+        return Model(as_declared(function), domains, cells, groups, start, canonical, name)
 
     return decorate

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from kphi_jax.core.portable import Portable
+from kphi_jax.core.portable import Portable, as_declared
 from kphi_jax.core.precision import float64
 
 NEGLIGIBLE = 1e-140  # a smaller probability counts as 0, since the square of its reciprocal would soon overflow
@@ -21,7 +21,7 @@ class UserPhi(Portable):
     def __init__(self, phi: Callable[[Array], Array]) -> None:
         if not callable(phi):
             raise TypeError(f"phi must be a function, not {phi!r}")
-        super().__init__(phi)
+        super().__init__(phi := as_declared(phi))
         self._phi = jnp.vectorize(phi)
         self.name = getattr(phi, "__name__", "phi")
         grid = np.concatenate([[1e-135, 1e-90, 1e-45, _NEAR_ZERO], np.linspace(0.002, 1, 500)])

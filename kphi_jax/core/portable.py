@@ -1,13 +1,53 @@
-"""Pickling for objects that hold a user's functions."""
+"""Holding on to a user's functions: as they were declared, and across processes."""
 
+import builtins
+import contextlib
+import dis
 import functools
+import inspect
 import uuid
 import weakref
+from collections.abc import Callable, Iterator, Mapping
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
+_READS, _WRITES = ("LOAD_GLOBAL", "LOAD_NAME"), ("STORE_GLOBAL", "STORE_DEREF")
 _LIVING: "weakref.WeakValueDictionary[str, Portable]" = weakref.WeakValueDictionary()
+
+
+def as_declared(function: Any) -> Any:
+    """A copy that keeps today's values of the outer variables it reads, so that models made in a loop differ."""
+    if not isinstance(function, FunctionType):
+        return function
+    code, outer = function.__code__, function.__globals__
+    steps = list(_instructions(code))
+    read, written = ({one.argval for one in steps if one.opname in kinds} for kinds in (_READS, _WRITES))
+    if read <= outer.keys() | vars(builtins).keys() and not written & outer.keys():  # else some are still to come
+        outer = {name: value for name, value in outer.items() if name in read or name.startswith("__")}
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    for name in cells.keys() - written:
+        with contextlib.suppress(ValueError):  # not assigned yet
+            cells[name] = CellType(cells[name].cell_contents)
+    copy = FunctionType(code, outer, function.__name__, function.__defaults__, tuple(cells.values()))
+    copy.__kwdefaults__ = function.__kwdefaults__
+    vars(copy).update(vars(function))
+    return copy
+
+
+def called_by_name(function: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+    """Call it with those of the values that it asks for."""
+    arguments = inspect.signature(function).parameters
+    takes_all = any(one.kind is one.VAR_KEYWORD for one in arguments.values())
+    return function(**{name: value for name, value in values.items() if takes_all or name in arguments})
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
 
 
 class Portable:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kphi_jax.core.domains import Domain, Interval, Ordered, Simplex
+from kphi_jax.core.limits import check_unlabelled
 from kphi_jax.core.space import SUM_TOLERANCE, Space, checked_entries
 
 Params = Mapping[str, Any]
@@ -42,6 +43,7 @@ def fixing(space: Space, values: Params) -> Restriction:
     domains, whole, held = dict(space.domains), dict(space.domains), {}
     for name, given in values.items():
         domain = whole[name]
+        check_unlabelled(f"the value of {name}", given)
         try:
             held[name] = value = np.array(np.broadcast_to(np.asarray(given, float), domain.shape))
         except (TypeError, ValueError):

@@ -11,7 +11,7 @@ from jax import Array
 
 from kphi_jax.core.chart import Chart, SimplexChart, Simplexes
 from kphi_jax.core.domains import Domain, Ordered, Simplex
-from kphi_jax.core.limits import MAX_PARAMETERS
+from kphi_jax.core.limits import MAX_PARAMETERS, check_unlabelled
 
 SUM_TOLERANCE = 1e-6  # lets shares rounded to float32 through
 
@@ -156,6 +156,8 @@ class Space:
 
 
 def checked_entries(what: str, given: Any, domain: Domain) -> np.ndarray:
+    if domain.shape:
+        check_unlabelled(what, given)
     try:
         values = np.asarray(given, float)
     except (TypeError, ValueError):

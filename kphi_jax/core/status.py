@@ -20,7 +20,10 @@ class Status(enum.IntEnum):
 _MESSAGES = {
     Status.CONVERGED: "converged",
     Status.NO_DATA: "no observations",
-    Status.NOT_CONVERGED: "no minimum was confirmed (pass start= or more n_starts, and check that the model is smooth)",
+    Status.NOT_CONVERGED: (
+        "no minimum was confirmed (pass start= or more n_starts; or the model has a kink, or only nears its best fit "
+        "as a parameter grows without bound)"
+    ),
     Status.INFINITE: "the divergence is infinite at every start (an observed cell has probability 0; try start=)",
     Status.INVALID_MODEL: "the model's cells do not sum to one at the estimate (is a tail cell missing?)",
 }

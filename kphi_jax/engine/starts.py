@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 
 from kphi_jax.core.lanes import power_of_two
 from kphi_jax.core.model import Model, batched
+from kphi_jax.core.tracing import trace
 
 _FEW_ROWS = 64
 
@@ -17,14 +17,11 @@ def starts_from_counts(model: Model, function: Any, counts: np.ndarray) -> np.nd
     space = model.space
 
     def compile_function() -> Callable[[np.ndarray], np.ndarray] | None:
-        def flat(row: Any) -> Any:
-            return space.flatten(function(row))
-
         try:
-            jax.eval_shape(flat, counts[0])
+            program = trace(lambda row: space.flatten(function(row)), counts[0])
         except (TypeError, IndexError, AttributeError):
             return None  # written in NumPy, so it is called row by row, where a real error shows again
-        return batched(flat, power_of_two(2**13 / counts.shape[1], 1, 4096))
+        return batched(program, power_of_two(2**13 / counts.shape[1], 1, 4096))
 
     if len(counts) > _FEW_ROWS and (compiled := model.cached(function, compile_function)):
         return compiled(counts)

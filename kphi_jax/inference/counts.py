@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kphi_jax.core.limits import MAX_OBSERVATIONS
+from kphi_jax.core.limits import MAX_OBSERVATIONS, is_pandas
 from kphi_jax.core.model import Model, label_text
 from kphi_jax.inference.batch import Batch
 from kphi_jax.report.tables import listed
@@ -38,19 +38,7 @@ def read_counts(model: Model, given: Any) -> tuple[np.ndarray, Batch]:
 
 def read_cells(model: Model, given: Any, what: str) -> tuple[np.ndarray, Batch]:
     """Finite numbers that are not negative, of shape (rows, m), in the order of the model's cells."""
-    labels, index = None, None
-    if isinstance(given, Mapping):
-        labels, values = list(given), np.moveaxis(_numbers(list(given.values()), what), 0, -1)
-    elif hasattr(given, "to_numpy") and hasattr(given, "axes"):  # pandas, without importing it
-        labels, index = given.axes[-1], given.index if given.ndim == 2 else None
-        values = _numbers(given.to_numpy(na_value=np.nan) if np.any(given.isna()) else given.to_numpy(), what)
-        unnamed = type(labels).__name__ == "RangeIndex" and list(labels) == list(range(len(model.cells)))
-        if unnamed and set(map(str, labels)) != set(model.cells):
-            labels = None
-    else:
-        values = _numbers(given, what)
-    if labels is not None:
-        values = _aligned(values, labels, model.cells)
+    values, index = _in_cell_order(model, given, what)
     m = len(model.cells)
     if values.shape[-1:] != (m,):
         found = f"there are {len(values)} {what}" if values.ndim == 1 else f"{what} has shape {values.shape}"
@@ -64,6 +52,28 @@ def read_cells(model: Model, given: Any, what: str) -> tuple[np.ndarray, Batch]:
         if wrong.any():
             raise ValueError(f"{what} must not be {fault}, but {_first(model, batch, values, wrong)}")
     return values, batch
+
+
+def _in_cell_order(model: Model, given: Any, what: str) -> tuple[np.ndarray, Any]:
+    """The values, aligned if they have labels, and the index of their rows if they have one."""
+    if isinstance(given, list | tuple) and any(isinstance(row, Mapping) or is_pandas(row) for row in given):
+        return _numbers([_in_cell_order(model, row, what)[0] for row in given], what), None
+    if isinstance(given, Mapping):
+        indexes = [column.index for column in given.values() if is_pandas(column)]
+        if not all(index.equals(indexes[0]) for index in indexes):
+            raise ValueError(f"the Series in {what} have different indexes: join them in a DataFrame")
+        values = np.moveaxis(_numbers(list(given.values()), what), 0, -1)
+        return _aligned(values, given, model.cells), indexes[0] if indexes else None
+    if not is_pandas(given):
+        return _numbers(given, what), None
+    labels, index = given.axes[-1], given.index if given.ndim == 2 else None
+    values = _numbers(given.to_numpy(na_value=np.nan) if np.any(given.isna()) else given.to_numpy(), what)
+    unnamed = type(labels).__name__ == "RangeIndex" and list(labels) == list(range(len(model.cells)))
+    if unnamed and set(map(str, labels)) != set(model.cells):
+        return values, index
+    if labels.nlevels > 1 and sorted(names := list(map(str, labels.names))) == sorted(model.factors):
+        labels = labels.reorder_levels([names.index(factor) for factor in model.factors])
+    return _aligned(values, labels, model.cells), index
 
 
 def _numbers(given: Any, what: str) -> np.ndarray:

@@ -13,7 +13,10 @@ KINDS = ("sandwich", "model", "observed")
 CONDITIONAL = "on the boundary, pinned parameters have no standard error, and the others' are conditional on them"
 CONTESTED = "another minimum, with other probabilities, fits about as well, and local errors do not allow for it"
 FLOORED = "an empty cell counts as half an observation in the variance, which is then unreliable"
-UNIDENTIFIED = "the Hessian is singular, so parameters that the data cannot identify have no standard error"
+UNIDENTIFIED = (
+    "the Hessian is singular, as it can be for covariates that are not centred, so parameters that the data cannot "
+    "identify have no standard error"
+)
 DEGENERATE = "the counts fall in so few cells that the sandwich variance is 0, and it is given as NaN"
 
 

@@ -155,10 +155,27 @@ class Linear:
         bend = cell_derivatives(statistic, self.probs, self.probs, self.probs)[2]
         return np.where(self.probs == 0, 0, statistic.statistic_factor * self.sizes * bend / 2)
 
-    def residual_root(self) -> np.ndarray:
+    def residual_variances(self) -> np.ndarray:
+        """(rows, m): of the frequencies less the fitted probabilities, if the model is true."""
+        true = self.under_model
+        shares, root = true.shares(), true.root(true.response)
+        per_observation = shares / np.where(true.sizes > 0, true.sizes, np.inf)
+        shared = np.sum(true.jacobian * root, axis=1) * np.sqrt(per_observation)
+        return (
+            per_observation * (1 - shares)
+            - 2 * shared
+            + np.sum(true.jacobian * (root @ root.mT @ true.jacobian), axis=1)
+        )
+
+    def chance_misfit(self, statistic: Divergence) -> np.ndarray:
+        """(rows,): the mean of the divergence at the fit, if the model is true."""
+        total = np.sum(self.curvatures(statistic) * self.residual_variances(), axis=1)
+        return total / (statistic.statistic_factor * np.where(self.failed, np.nan, self.n))
+
+    def _residual_root(self) -> np.ndarray:
         """(rows, m, m): `root` of the frequencies less the fitted probabilities, if the model is true."""
         if (m := self.probs.shape[1]) > MAX_LIMIT_CELLS:
-            raise ValueError(f"this needs an m x m matrix, and takes {MAX_LIMIT_CELLS:,} cells at most, not {m:,}")
+            raise ValueError(f"this limit law takes {MAX_LIMIT_CELLS:,} cells at most, not {m:,}: use the bootstrap")
         return self.under_model.root(np.eye(m) - self.under_model.projection)
 
     def null_weights(self, statistic: Divergence, df: np.ndarray) -> np.ndarray:
@@ -166,7 +183,7 @@ class Linear:
         kept = np.arange(max(df.max(), 0)) < df[:, None]
         if statistic.efficient and self.divergence.efficient:
             return kept.astype(float)  # Remark 3
-        root = np.nan_to_num(np.sqrt(self.curvatures(statistic))[:, :, None] * self.residual_root())
+        root = np.nan_to_num(np.sqrt(self.curvatures(statistic))[:, :, None] * self._residual_root())
         if kept.shape[1] == 1:
             return kept * np.sum(root**2, axis=(1, 2))[:, None]
         return kept * np.maximum(np.linalg.eigvalsh(root @ root.mT)[:, ::-1][:, : kept.shape[1]], 0)

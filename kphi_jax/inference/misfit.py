@@ -18,6 +18,8 @@ from kphi_jax.inference.fit_result import Fit, check_fit
 from kphi_jax.inference.fitting import fit_rows
 from kphi_jax.report.tables import Report, listed
 
+_INFLATED = "chance alone explains much of the estimate, so the interval reaches further down than the normal limit's"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Projection(Fit):
@@ -116,12 +118,18 @@ def lack_of_fit(fit: Fit, statistic: Divergence | None = None, confidence_level:
     chosen = check_fit(fit).divergence if statistic is None else check_divergence("statistic", statistic)
     level, batch = probability("confidence_level", confidence_level), check_fit(fit).batch
     estimate, (rho2, reasons) = fit.divergence_values(chosen), misfit_variance(fit, chosen)
-    margin = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(rho2 / np.maximum(fit.totals.sum(axis=1), 1))
-    floored, leap = fit.in_chunks(lambda linear, _: (linear.floored(chosen).any(axis=1), linear.leap(chosen)))
+    error = np.sqrt(rho2 / np.maximum(fit.totals.sum(axis=1), 1))
+    margin = NormalDist().inv_cdf((1 + level) / 2) * error
+    floored, leap, chance = fit.in_chunks(
+        lambda linear, _: (linear.floored(chosen).any(axis=1), linear.leap(chosen), linear.chance_misfit(chosen))
+    )
+    # The limit ignores the misfit that chance alone adds. Up to half a standard error, that does the level little harm.
+    excess = np.maximum(chance - error / 2, 0)
+    low = np.maximum(estimate - margin - excess - np.maximum(leap, 0), 0)
     doubts = (
         fit.rows.failures() | {f"no interval: {reason}": rows for reason, rows in reasons.items()} | {FLOORED: floored}
     )
     warn_once(batch.notes(doubts))
-    values = map(batch.shaped, (estimate, rho2, np.maximum(estimate - margin - leap.clip(0), 0), estimate + margin))
-    notes = batch.notes(doubts | fit.empty_cell_notes(chosen))
+    values = map(batch.shaped, (estimate, rho2, low, estimate + margin))
+    notes = batch.notes(doubts | fit.empty_cell_notes(chosen) | {_INFLATED: excess > 0})
     return LackOfFit(batch, fit.model.name, fit.cells, chosen, level, *values, notes=notes)  # type: ignore[misc]

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from kphi_jax.report import plots
 from kphi_jax.report.tables import Report, listed
 
 _MAX_SAMPLES = 10**7
+_NORMAL_FROM = 1e6  # a noncentrality past which the law is normal, and its series is slow
 IN_MODEL = "the truth lies in the model, so the power is the level, whatever n is"
 
 
@@ -62,6 +62,20 @@ class Power(BatchResult):
         )
 
 
+def _noncentral_tail(
+    critical: np.ndarray, null_mean: np.ndarray, null_variance: np.ndarray, shift: np.ndarray, spread: np.ndarray
+) -> np.ndarray:
+    """Of a scaled noncentral χ² with the null law's effective df, whose mean and variance have grown as given."""
+    from scipy.special import chndtr, ndtr
+
+    mean, variance = null_mean + shift, null_variance + spread
+    df = np.minimum(2 * null_mean**2 / null_variance, 2 * mean**2 / variance)  # the second makes it central
+    scale = variance / 2 / (mean + np.sqrt(np.maximum(mean**2 - df * variance / 2, 0)))
+    centre = np.maximum(mean / scale - df, 0)
+    series = 1 - chndtr(critical / scale, df, np.minimum(centre, _NORMAL_FROM))
+    return np.where(centre > _NORMAL_FROM, ndtr((mean - critical) / np.sqrt(variance)), series)
+
+
 class _Planner:
     """The power of one test against each of several truths."""
 
@@ -76,7 +90,7 @@ class _Planner:
         n_resamples: int,
         rng: Any,
     ) -> None:
-        one_of("method", method, ("normal", "simulation"))
+        one_of("method", method, ("noncentral", "normal", "simulation"))
         one_of("test", test, METHODS)
         self.truth, self.method, self.test, self.alpha = truth, method, test, probability("alpha", alpha)
         self.statistic = truth.divergence if statistic is None else check_divergence("statistic", statistic)
@@ -88,27 +102,30 @@ class _Planner:
         weights, reasons = limit_weights(truth, self.statistic)
         rho2, more_reasons = misfit_variance(truth, self.statistic)
         self.misfit, self.spread = factor * truth.divergence_values(self.statistic), factor * np.sqrt(rho2)
+        self.null_mean, self.null_variance = weights.sum(axis=1), 2 * np.sum(weights**2, axis=1)
         self.critical = np.asarray(weighted_chi2(weights).isf(self.alpha))
         self.in_model = self.misfit <= 1e-20 * observe(truth, (self.statistic,)).units[:, 0]
         irregular = np.any([*reasons.values(), *more_reasons.values()], axis=0) & ~self.in_model
         self.reasons = truth.rows.failures() | {IN_MODEL: self.in_model}
-        if method == "normal":
-            self.reasons["the normal approximation does not hold at this projection; use method='simulation'"] = (
-                irregular
-            )
+        if method != "simulation":
+            self.reasons["the approximation does not hold at this projection; use method='simulation'"] = irregular
         self.untested = np.zeros(truth.batch.size, bool)
 
     def power(self, rows: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtr
-
         if self.method == "simulation":
             return np.array([self._simulate(*pair) for pair in zip(rows, totals, strict=True)])
-        n = totals.sum(axis=1)
-        return np.where(
-            self.in_model[rows],
-            self.alpha,
-            ndtr((n * self.misfit[rows] - self.critical[rows]) / (np.sqrt(n) * self.spread[rows])),
-        )
+        return self._approximate(rows, totals.sum(axis=1))
+
+    def _approximate(self, rows: np.ndarray, n: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtr
+
+        mean, variance, critical = n * self.misfit[rows], n * self.spread[rows] ** 2, self.critical[rows]
+        with np.errstate(all="ignore"):
+            if self.method == "normal":
+                power = ndtr((mean - critical) / np.sqrt(variance))
+            else:
+                power = _noncentral_tail(critical, self.null_mean[rows], self.null_variance[rows], mean, variance)
+        return np.where(self.in_model[rows], self.alpha, power)
 
     def _simulate(self, row: int, totals: np.ndarray) -> float:
         model, divergence, groups = self.truth.model, self.truth.divergence, self.truth.model.manifold.groups
@@ -131,12 +148,16 @@ class _Planner:
         """n divided among the groups by their shares, in whole numbers."""
         return np.diff(np.round(np.cumsum(self.truth.totals[rows], axis=1) * n[:, None]), prepend=0)
 
-    def normal_size(self, target: float) -> np.ndarray:
-        """The root of n K − c = z ρ √n."""
-        shift = NormalDist().inv_cdf(target) * self.spread
-        with np.errstate(invalid="ignore", divide="ignore"):
-            root = (shift + np.sqrt(shift**2 + 4 * self.misfit * self.critical)) / (2 * self.misfit)
-        return np.where(self.in_model, np.inf, np.ceil(root**2))
+    def approximate_size(self, target: float) -> np.ndarray:
+        """By bisection, for all rows at once. It is infinite if no size will do, and NaN where the power is."""
+        rows = np.arange(len(self.misfit))
+        low, high = np.zeros(len(rows)), np.full(len(rows), float(MAX_OBSERVATIONS))
+        utmost = self._approximate(rows, high)
+        while (high - low > 1).any():
+            middle = np.clip(np.floor(np.sqrt(low * high)), low + 1, high - 1)
+            enough, open_rows = self._approximate(rows, middle) >= target, high - low > 1
+            low, high = np.where(open_rows & ~enough, middle, low), np.where(open_rows & enough, middle, high)
+        return np.where(utmost >= target, high, utmost * np.inf)
 
     def simulated_size(self, row: int, guess: float, target: float) -> float:
         """Bracket and bisect, to 1% of n, which is finer than the Monte Carlo error allows."""
@@ -154,7 +175,7 @@ class _Planner:
         reasons = self.reasons | {"some simulated samples gave no p-value, and count as not rejected": self.untested}
         reasons = {reason: holds[rows] for reason, holds in reasons.items()}
         if not simulated:
-            reasons["the normal approximation falls below alpha, which is given instead"] = power < self.alpha
+            reasons["the approximation falls below alpha, which is given instead"] = power < self.alpha
             power = np.maximum(power, self.alpha)
         warn_once(notes := batch.notes(reasons))
         error = np.sqrt(power * (1 - power) / self.n_samples) * simulated
@@ -181,7 +202,7 @@ def power(
     statistic: Divergence | None = None,
     *,
     alpha: float = 0.05,
-    method: str = "normal",
+    method: str = "noncentral",
     shares: Any = None,
     test: str = "bootstrap",
     n_samples: int = 2000,
@@ -191,11 +212,12 @@ def power(
     """The chance that `gof` rejects the model at level `alpha`, if the true probabilities are `probs`.
 
     `n`, the total number of observations, is broadcast with the leading axes of `probs`; groups divide it by `shares`.
-    "normal" uses Corollary 1(c). "simulation" runs `gof(method=test)` on `n_samples` samples.
+    "normal" uses Corollary 1(c), and "noncentral" also allows for the misfit that chance adds, which is large if there
+    are many cells. "simulation" runs `gof(method=test)` on `n_samples` samples.
 
     >>> from kphi_jax import KPhi, models
     >>> power(models.linkage(), [0.6, 0.1, 0.1, 0.2], [200, 400], KPhi(2)).power.round(2)
-    array([0.43, 0.69])
+    array([0.45, 0.73])
     """
     sizes = checked_totals(Groups((1,)), n)[..., 0]
     if not sizes.size or not sizes.all():
@@ -217,7 +239,7 @@ def sample_size(
     *,
     power: float = 0.8,
     alpha: float = 0.05,
-    method: str = "normal",
+    method: str = "noncentral",
     shares: Any = None,
     test: str = "bootstrap",
     n_samples: int = 2000,
@@ -233,7 +255,7 @@ def sample_size(
         raise ValueError(f"power must be above alpha, but {target:g} is not above {alpha:g}")
     if method == "simulation" and test == "bootstrap" and alpha * (n_resamples + 1) < 1:
         raise ValueError(f"with {n_resamples} resamples, no p-value is as small as alpha={alpha:g}")
-    rows, sizes = np.arange(truth.batch.size), planner.normal_size(target)
+    rows, sizes = np.arange(truth.batch.size), planner.approximate_size(target)
     if method == "simulation":
         for row in rows[truth.rows.converged & ~planner.in_model]:
             sizes[row] = planner.simulated_size(row, sizes[row], target)

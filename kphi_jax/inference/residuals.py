@@ -24,7 +24,7 @@ def residuals_of(linear: Linear, kind: str) -> np.ndarray:
                 half = np.where(counts > 0, counts * np.log1p(excess / expected), 0) - excess
                 return np.sign(excess) * np.sqrt(2 * np.maximum(half, 0))
             case "standardised" | "standardized":
-                variance = np.sum(linear.residual_root() ** 2, axis=2) * linear.sizes**2
+                variance = linear.residual_variances() * linear.sizes**2
                 # A cell that the model always fits exactly has nothing to standardise.
-                return np.where(variance > 1e-12 * expected, excess / np.sqrt(variance), np.nan)
+                return np.where(variance > 1e-10 * expected, excess / np.sqrt(variance), np.nan)
     raise ValueError(f"kind must be one of {KINDS}, not {kind!r}")

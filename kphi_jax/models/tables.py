@@ -56,8 +56,8 @@ class Table(NamedTuple):
         return math.prod(self.shape)
 
     @property
-    def cells(self) -> list[tuple[str, ...]]:
-        return list(itertools.product(*self.labels))
+    def cells(self) -> dict[str, tuple[str, ...]]:
+        return dict(zip(self.names, self.labels, strict=True))
 
     @property
     def codes(self) -> np.ndarray:

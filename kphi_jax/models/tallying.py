@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kphi_jax.core.limits import real_number
+from kphi_jax.core.limits import check_unlabelled, real_number
 from kphi_jax.core.model import label_text
 from kphi_jax.models.binning import checked_edges
 from kphi_jax.models.tables import Levels, Table
@@ -82,6 +82,8 @@ def pool(counts: Any, edges: Any, minimum: float = 5, *, expected: Any = None) -
     >>> pool([109, 65, 22, 3, 1], [0, 1, 2, 3, 4, np.inf])
     Pooled(counts=array([109,  65,  26]), edges=array([ 0.,  1.,  2., inf]))
     """
+    check_unlabelled("counts", counts)
+    check_unlabelled("expected", expected)
     counts, edges = checked_numbers(counts, "counts"), checked_edges(edges)
     sizes = counts if expected is None else checked_numbers(expected, "expected")
     for what, values in (("counts", counts), ("expected", sizes)):

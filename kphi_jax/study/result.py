@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kphi_jax.core.limits import real_number
+from kphi_jax.core.portable import called_by_name
 from kphi_jax.report.result import Result
 from kphi_jax.report.tables import Report
 from kphi_jax.study.replicates import Replicates, columns_of
@@ -25,7 +26,7 @@ class StudyResult(Replicates, Result):
 
     Each summary has an estimate and its Monte Carlo standard error for each cell. It leaves out replicates that are
     NaN, and counts them. A `truth` is a number or an array, the name of an axis or of an output, or a function that
-    takes the cell's labels by name.
+    takes some of the cell's labels by name.
     """
 
     _run_notes: tuple[str, ...]
@@ -180,7 +181,9 @@ class StudyResult(Replicates, Result):
         """For each block that has the named outputs, those and then the truth."""
         labels, fixed = self._plan.labels(cell), []
         if truth is not _NO_TRUTH and truth is not _AN_OUTPUT:
-            given = labels[truth] if isinstance(truth, str) else truth(**labels) if callable(truth) else truth
+            given = (
+                labels[truth] if isinstance(truth, str) else called_by_name(truth, labels) if callable(truth) else truth
+            )
             if np.asarray(given).dtype.kind not in "biuf":
                 raise TypeError(f"the truth must be a number or an array of numbers, not {given!r}")
             fixed = [np.asarray(given, float)]

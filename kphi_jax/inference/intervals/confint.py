@@ -19,6 +19,10 @@ from kphi_jax.inference.intervals.wald import wald
 from kphi_jax.report.tables import Report, listed
 
 METHODS = ("sandwich", "model", "profile", "percentile", "bca")
+_NOT_FINITE = (
+    "a function that is infinite or undefined at the estimate has no interval: profile one that is finite there, such "
+    "as its reciprocal or exponential, and transform the ends"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,10 +112,13 @@ def confint(
     else:
         ends, reasons = fit.in_chunks(lambda linear, _: wald(linear_for(linear, method), targets, z))
     reasons = fit.rows.failures() | reasons | {CONTESTED: fit.rows.contested & (not resampling)}
+    estimates = targets.values(fit.rows.points)
+    if not resampling:
+        reasons[_NOT_FINITE] = fit.rows.converged & ~np.isfinite(estimates).all(axis=1)
     warn_once(notes := batch.notes(reasons))
     estimate, low, high = (
         {name: batch.shaped(values) for name, values in targets.by_name(flat).items()}
-        for flat in (targets.values(fit.rows.points), ends[..., 0], ends[..., 1])
+        for flat in (estimates, ends[..., 0], ends[..., 1])
     )
     flagged = batch.shaped(np.any(list(reasons.values()), axis=0))
     return ConfidenceIntervals(

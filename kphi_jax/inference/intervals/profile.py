@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -38,11 +39,18 @@ class _Tethered(Objective):
 
 
 def _tethered_solver(targets: Targets) -> kernels.RowFunction:
+    def selected(point: Array, chosen: Array) -> Array:
+        return jnp.sum(jnp.where(chosen > 0, targets.function(point), 0))
+
+    # Reverse mode would multiply the other targets' derivatives by 0, and those may be infinite.
+    one_of_them = jax.custom_jvp(selected)
+    one_of_them.defjvps(lambda change, _, point, chosen: jnp.sum(jax.jacfwd(selected)(point, chosen) * change), None)
+
     def tethered(manifold: Manifold, row: tuple[Array, ...], divergence: Divergence) -> tuple[Array, ...]:
         counts, start, chosen, aim, stiffness = row
 
         def target(point: Array) -> Array:
-            return jnp.sum(jnp.where(chosen, targets.function(point), 0))
+            return one_of_them(point, chosen.astype(float))
 
         objective = _Tethered(manifold, divergence, counts, lambda point: stiffness / 2 * (target(point) - aim) ** 2)
         solved = newton(objective, start)
@@ -51,16 +59,21 @@ def _tethered_solver(targets: Targets) -> kernels.RowFunction:
     return tethered
 
 
+def _just_inside(linear: Linear) -> np.ndarray:
+    """About two observations' worth inside the domain, where the model's variance is not 0."""
+    space = linear.model.space
+    centre, pull = space.constrain(linear.model.survey.centre), 4 / (linear.n[:, None] + 4)
+    at_infinity = linear.at_limit & ~space.on_bound(linear.points)
+    return np.where(at_infinity, centre, linear.points + pull * (centre - linear.points))
+
+
 def _scales(delta: Delta) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each target's sandwich variance and its variance by curvature, and where the model had to supply them."""
-    linear, space = delta.linear, delta.linear.model.space
+    linear = delta.linear
     variances, bends = delta.variances, covariance.curvature_variance(linear, delta.slopes)
     lacking = (delta.pinned | delta.unidentified | delta.degenerate) & ~linear.failed[:, None]
     if lacking.any():
-        # About two observations' worth inside the domain, where the model's variance is not 0.
-        centre, pull = space.constrain(linear.model.survey.centre), 4 / (linear.n[:, None] + 4)
-        at_infinity = linear.at_limit & ~space.on_bound(linear.points)
-        points = np.where(at_infinity, centre, linear.points + pull * (centre - linear.points))
+        points = _just_inside(linear)
         probs = linear.model.probs_at(points).clip(0)
         inner = Delta(
             Linear(linear.model, linear.divergence, linear.sizes * probs, points, probs, linear.at_limit & False, True),
@@ -89,20 +102,24 @@ def profile(linear: Linear, targets: Targets, z: float) -> tuple[np.ndarray, dic
             each = (linear.counts[row[lanes]], starts, chosen[lanes], aims, _STIFFNESS * curvature[lanes])
             return kernels.over_rows(model, solver, each, linear.divergence, heavy=len(row) >= kernels.HEAVY_ROWS)
 
-        ends[row, target, side] = _follow(solve, linear.points[row], reach, curvature * reach**2 / 2)
+        # On a bound, a target such as a square has no slope for the tether to pull by.
+        starts = np.where(lacking[row, target, None], _just_inside(linear)[row], linear.points[row])
+        ends[row, target, side] = _follow(solve, linear.points[row], starts, reach, curvature * reach**2 / 2)
     reasons = {
         FROM_MODEL: lacking.any(axis=1) | linear.at_limit.any(axis=1),
         covariance.FLOORED: linear.floored().any(axis=1),
-        UNFINISHED: np.isnan(ends).any(axis=(1, 2)) & ~linear.failed,
+        UNFINISHED: (np.isnan(ends).any(axis=2) & np.isfinite(delta.estimates)).any(axis=1),
     }
     # The tether reaches a bound only to rounding error, and an endless profile stops at the domain's end.
     return (targets.attainable(ends, linear.points, ends) if type(targets) is Targets else ends), reasons
 
 
-def _follow(solve: Callable[..., Any], points: np.ndarray, reach: np.ndarray, rise: np.ndarray) -> np.ndarray:
+def _follow(
+    solve: Callable[..., Any], fitted: np.ndarray, points: np.ndarray, reach: np.ndarray, rise: np.ndarray
+) -> np.ndarray:
     """Move each lane's aim outwards, in units of `reach`, until the objective has gone up by `rise`."""
     lanes = np.arange(len(points))
-    points, reached, floor, _ = map(np.array, solve(lanes, points, np.zeros(len(lanes))))
+    _, reached, floor, _ = map(np.array, solve(lanes, fitted, np.zeros(len(lanes))))
     ends = np.full(len(lanes), np.nan)
     # The root of the rise is nearly linear in the aim. Each end of the bracket holds an aim and that root less 1.
     inner, outer = np.tile([0.0, -1.0], (len(lanes), 1)), np.full((len(lanes), 2), np.inf)
@@ -123,7 +140,8 @@ def _follow(solve: Callable[..., Any], points: np.ndarray, reach: np.ndarray, ri
         outer[lanes[inside & was_inside[lanes]], 1] /= 2
         inner[lanes[~inside & ~was_inside[lanes]], 1] /= 2
         was_inside[lanes] = inside
-        points[lanes[inside]], reached[lanes[inside]] = found[inside], value[inside]
+        ahead = inside & (moved > 1e-9 * distance)
+        points[lanes[ahead]], reached[lanes[ahead]] = found[ahead], value[ahead]
         for end, replaced in ((inner, inside), (outer, ~inside)):
             end[lanes[replaced]] = np.column_stack([distance, miss])[replaced]
         if not (lanes := lanes[~finished & ~endless]).size:

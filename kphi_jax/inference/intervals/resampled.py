@@ -33,24 +33,26 @@ def resampled(
     )
     refitter = Refitter(model, fit.divergence, None, centres_of(fit), n_resamples)
     ends, n_failed = np.full((size, width, 2), np.nan), np.zeros(size, int)
-    unidentified, flat = np.zeros((2, size), bool)
+    unidentified, flat, undefined = np.zeros((3, size), bool)
     rows = np.flatnonzero(fit.rows.converged & ~(corrected & fit.rows.on_boundary))
 
     def draw(part: np.ndarray) -> np.ndarray:
-        estimates = np.empty((len(part), n_resamples, width))
+        estimates = np.empty((len(part), n_resamples, width + 1))
 
         def digest(block: Block, readings: Any) -> None:
             points = model.in_canonical_order(np.asarray(readings)[: len(block.rows)])
-            store(estimates, block._replace(rows=np.searchsorted(part, block.rows)), targets.values(points))
+            marked = np.concatenate([targets.values(points), points[..., :1]], axis=-1)  # the last is NaN on failure
+            store(estimates, block._replace(rows=np.searchsorted(part, block.rows)), marked)
 
         for _ in over_resamples(resampler, [refitter], part, range(n_resamples), digest):
             pass
-        return np.sort(estimates.mT, axis=2)  # NaN goes last
+        n_failed[part] = np.isnan(estimates[..., -1]).sum(axis=1)
+        return np.sort(estimates[..., :-1].mT, axis=2)  # NaN goes last
 
     step = max(_SCRATCH_VALUES // (n_resamples * width), 1)
     for part in (rows[first : first + step] for first in range(0, len(rows), step)):
         ordered, delta = draw(part), Delta(fit.linear_of(part), targets)
-        n_failed[part] = np.isnan(ordered).sum(axis=2).max(axis=1)
+        undefined[part] = np.isnan(ordered).sum(axis=2).max(axis=1) > n_failed[part]
         levels = _bca_levels(ordered, delta, z) if corrected else np.broadcast_to([-z, z], (len(part), width, 2))
         lost = delta.unidentified & ~delta.pinned
         ends[part] = np.where(lost[..., None], np.nan, _quantiles(ordered, ndtr(levels)))
@@ -66,6 +68,7 @@ def resampled(
         covariance.UNIDENTIFIED: unidentified,
         "the resamples hardly vary, so an interval is a point or NaN; use method='profile'": flat,
         f"refits failed ({n_failed.sum():,} in all), and are left out": n_failed > 0,
+        "a function is undefined in some resamples, which are left out": undefined,
     }
     return ends, reasons, n_failed
 
@@ -74,9 +77,12 @@ def _quantiles(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Interpolated, as `np.quantile` does, but at a level of its own for each row and target."""
     position = np.nan_to_num(levels) * np.maximum(np.sum(~np.isnan(ordered), axis=2, keepdims=True) - 1, 0)
     below, above = (np.take_along_axis(ordered, round_(position).astype(int), axis=2) for round_ in (np.floor, np.ceil))
+    nearer = np.where(position % 1 < 0.5, below, above)
     with np.errstate(invalid="ignore"):
         return np.where(
-            np.isnan(levels), np.nan, np.where(below == above, below, below + position % 1 * (above - below))
+            np.isnan(levels),
+            np.nan,
+            np.where(np.isfinite(above - below), below + position % 1 * (above - below), nearer),
         )
 
 

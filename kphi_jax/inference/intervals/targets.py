@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import jaxpr_as_fun
 
 from kphi_jax.core.model import Model, batched
+from kphi_jax.core.portable import called_by_name
 from kphi_jax.core.precision import float64
 from kphi_jax.core.space import labels_of, split_by_name
+from kphi_jax.core.tracing import Program, trace
 
 
 class Targets:
@@ -48,20 +49,24 @@ class Targets:
 
 
 class Functions(Targets):
-    def __init__(self, model: Model, function: Callable[[Array], dict[str, Array]]) -> None:
+    def __init__(self, model: Model, program: Program) -> None:
         self.space, self._model = model.space, model
-        closed, shapes = jax.make_jaxpr(lambda point: OrderedDict(function(point)), return_shape=True)(
-            np.zeros(self.space.size)
-        )
-        self.shapes = {name: one.shape for name, one in shapes.items()}
-        self.function = lambda point: jnp.concatenate([part.ravel() for part in jaxpr_as_fun(closed)(point)])
+        self.shapes = {name: one.shape for name, one in program.shapes.items()}
+        self.function = lambda point: jnp.concatenate([part.ravel() for part in program(point).values()])
         self._values, self._slopes = batched(self.function, 4096), batched(jax.jacfwd(self.function), 256)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return self._values(points)
 
     def slopes(self, points: np.ndarray) -> np.ndarray:
-        return self._slopes(np.clip(points, self.space.inner_low, self.space.inner_high))
+        """Taken on a bound itself where they exist there, so that a function which the bound pins has exact zeros."""
+        space, values, slopes = self.space, self.values(points)[..., None], np.array(self._slopes(points))
+        if (rows := np.flatnonzero(~np.isfinite(slopes).all(axis=(1, 2)))).size:
+            inward = 1e-6 * (space.constrain(self._model.survey.centre) - points[rows])
+            unmoved = self.values(points[rows, None] + inward[:, None] * np.eye(space.size)).mT == values[rows]
+            inner = np.where(unmoved, 0, self._slopes(np.clip(points[rows], space.inner_low, space.inner_high)))
+            slopes[rows] = np.where(np.isfinite(slopes[rows]), slopes[rows], inner)
+        return np.where(np.isfinite(values) & np.isfinite(slopes), slopes, np.nan)
 
     def attainable(self, ends: np.ndarray, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """A function's range is unknown, so an end is kept only if the function reaches it somewhere in the domain."""
@@ -92,15 +97,18 @@ def targets_for(model: Model, of: Any) -> Targets:
         for name, function in functions.items():
             result = _call(function, params)
             results.update(result if isinstance(result, Mapping) else {name: result})
-        return {name: jnp.asarray(result, float) for name, result in results.items()}
+        return OrderedDict((name, jnp.asarray(result, float)) for name, result in results.items())
 
     try:
-        with float64():
-            # The program's text tells whether an equal function, made afresh, was compiled before.
-            text = jax.jit(named).lower(np.zeros(model.space.size)).as_text()
-            return model.cached(("targets", text), lambda: Functions(model, named))
+        program = trace(named, np.zeros(model.space.size))
     except jax.errors.JAXTypeError as error:
         raise TypeError("the function given as `of` must be written with jax.numpy") from error
+    except IndexError as error:
+        raise ValueError(f"`of` reads past the end of an array, whose first index is 0: {error}") from error
+    with float64():
+        # The program's text tells whether an equal function, made afresh, was compiled before.
+        text = jax.jit(lambda point: program(point)).lower(np.zeros(model.space.size)).as_text()
+    return model.cached(("targets", text, *program.shapes), lambda: Functions(model, program))
 
 
 def _call(function: Any, params: dict[str, Array]) -> Any:
@@ -108,11 +116,9 @@ def _call(function: Any, params: dict[str, Array]) -> Any:
     if not callable(function):
         raise TypeError(f"of must be a function of the parameters, or a dict of such functions, not {function!r}")
     arguments = inspect.signature(function).parameters
-    if any(one.kind is one.VAR_KEYWORD for one in arguments.values()):
-        return function(**params)
-    unknown = [name for name, one in arguments.items() if name not in params and one.default is one.empty]
-    if not unknown:
-        return function(**{name: value for name, value in params.items() if name in arguments})
+    needed = (name for name, one in arguments.items() if one.default is one.empty and one.kind is not one.VAR_KEYWORD)
+    if not (unknown := [name for name in needed if name not in params]):
+        return called_by_name(function, params)
     if len(unknown) == 1 and not arguments.keys() & params.keys():
         try:
             return function(params)

@@ -17,7 +17,7 @@ class Delta:
     def __init__(self, linear: Linear, targets: Targets) -> None:
         self.linear, self.targets = linear, targets
         self.estimates = targets.values(linear.points)
-        self.slopes = targets.slopes(linear.points) @ linear.local.basis
+        self.slopes = targets.slopes(linear.points) @ linear.local.basis  # NaN where the estimate is not finite
 
     @cached_property
     def influence(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kphi_jax.core.family import Family
+from kphi_jax.core.limits import is_pandas
 from kphi_jax.core.space import SUM_TOLERANCE
 from kphi_jax.inference.batch import Batch
 from kphi_jax.inference.selection.likelihood import maximum_likelihood
@@ -37,7 +38,7 @@ def read_samples(given: Any, families: tuple[Family, ...]) -> tuple[np.ndarray, 
         raise ValueError(
             f"x must have shape (..., n), with samples of 2 or more values on the last axis, not {x.shape}"
         )
-    batch = Batch(x.shape[:-1], given.index if x.ndim == 2 and hasattr(given, "to_numpy") else None)
+    batch = Batch(x.shape[:-1], given.index if x.ndim == 2 and is_pandas(given) else None)
     x = np.array(x.reshape(-1, x.shape[-1]), float)
     x.sort(axis=1)
     ends = x[:, [0, -1]]
