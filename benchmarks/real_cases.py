@@ -116,7 +116,7 @@ def run(one: Problem, clock: Callable[[], float]) -> bool:
     g2_error, error = np.abs(test.statistic - one.reference["G2"]).max(), parameter_error(one, fit)
     failed = np.max(test.n_failed)
     right = g2_error < G2_TOLERANCE and error < RELATIVE_TOLERANCE and np.all(fit.df == one.reference["df"])
-    right = right and failed < FAILED_SHARE * test.n_resamples
+    right = right and failed < FAILED_SHARE * np.min(test.n_resamples)
     print(
         f"| {one.name} | {np.sum(test.statistic):.4f} | {np.sum(fit.df)} | {g2_error:.0e} | {error:.0e} "
         f"| {fit_time:.1f} | {first_time:.1f} | {warm_time:.3f} | {failed} |{'' if right else ' MISSED'}",
