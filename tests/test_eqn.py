@@ -1,5 +1,7 @@
 """Reading .eqn files."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -115,3 +117,46 @@ def test_a_malformed_first_branch_is_not_taken_for_a_title():
 def test_an_empty_file(text):
     with pytest.raises(ValueError, match="no trees"):
         parse_eqn(text)
+
+
+def random_tree(rng, values, depth):
+    """The branches of a tree, each as its factors and its probability at the values."""
+    if depth == 0:
+        return [([], 1.0)]
+    name = rng.choice([*values, "0.25"])
+    chance = values.get(name, 0.25)
+    return [
+        ([factor, *factors], share * rest)
+        for factor, share in [(name, chance), (f"(1-{name})", 1 - chance)]
+        for factors, rest in random_tree(rng, values, rng.integers(depth))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_trees_have_the_probabilities_of_their_branches(seed):
+    rng = np.random.default_rng(seed)
+    values, lines, expected = dict(zip(["a", "D_1", "g2"], rng.random(3), strict=True)), [], {}
+    for tree in "xyz":
+        for number, (factors, chance) in enumerate(random_tree(rng, values, 4)):
+            category, gap = f"{tree}{number % 3}", rng.choice([" ", "\t", "  "])
+            lines.append(gap.join([tree, category, rng.choice(["*", " * "]).join(rng.permutation(factors))]))
+            expected[category] = expected.get(category, 0) + chance
+    model = parse_eqn(rng.choice(["\n", "\r\n", "\n\n"]).join(rng.permutation(lines)))
+    probs = model.probs(**{name: values[name] for name in model.space.domains})
+    assert dict(zip(model.cells, probs, strict=True)) == pytest.approx(expected)
+
+
+def test_damaged_text_gives_a_model_or_a_message_with_its_line():
+    rng, outcomes = np.random.default_rng(0), []
+    scraps = [*"()*+-/^.#\n\r\t 019dge_é²٣\ufeff\x0c'[,", "", "**", "1e999", "/0", "^99999", "^0", "9" * 5000, "nan"]
+    for _ in range(5000):
+        text = BODY
+        for _ in range(rng.integers(1, 4)):
+            place = rng.integers(len(text))
+            text = text[:place] + scraps[rng.integers(len(scraps))] + text[place + rng.integers(3) :]
+        try:
+            outcomes.append(isinstance(parse_eqn(text), kp.Model))
+        except ValueError as error:
+            assert re.match(r"line \d+", str(error)), text
+            outcomes.append(False)
+    assert 50 < sum(outcomes) < 2500

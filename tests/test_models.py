@@ -149,6 +149,14 @@ def test_polytomous_classes_are_recovered_in_the_order_of_their_shares():
     assert fit.df == 18 - 1 - 11
 
 
+def test_classes_keep_their_order_across_resamples():
+    """With nearly equal shares, about half of the refits end with the other class as the larger."""
+    model, item = models.latent_class([2] * 4, 2), [[0.9, 0.1], [0.2, 0.8]]
+    counts = np.round(2000 * model.probs(shares=[0.502, 0.498], **dict.fromkeys("ABCD", item)))
+    interval = kp.confint(kp.fit(model, counts, kp.ML()), method="percentile", n_resamples=499, rng=0)
+    assert interval.low["shares"][0] >= 0.5 >= interval.high["shares"][1]
+
+
 def test_equal_shares_are_ordered_by_the_first_item():
     model, items = models.latent_class([2, 2], 2), [0.2, 0.8, 0.9, 0.1, 0.4, 0.6, 0.3, 0.7]
     points = np.array([[0.5 + tilt, 0.5 - tilt, *items] for tilt in (1e-12, -1e-12)])

@@ -37,6 +37,30 @@ def test_fixing_one_share_of_a_simplex_scales_the_others():
     np.testing.assert_allclose(model.probs(p=[0.25, 0.75]), models.hardy_weinberg(3).probs(p=[0.2, 0.6, 0.2]))
 
 
+def test_shares_that_have_no_freedom_left_are_filled_in():
+    np.testing.assert_allclose(HW.fix(p=[0.3, None]).probs(), [0.09, 0.42, 0.49])
+    assert models.hardy_weinberg(3).fix(p=[None, 1, None]).probs().tolist() == [0, 0, 1, 0, 0, 0]
+
+
+def test_a_diagnostic_test_without_false_positives():
+    whole = models.latent_class([2, 2, 2], 2)
+    others = {"shares": [0.7, 0.3], "B": [[0.9, 0.1], [0.2, 0.8]], "C": [[0.8, 0.2], [0.1, 0.9]]}
+    counts = np.round(1e4 * whole.probs(A=[[1, 0], [0.4, 0.6]], **others))
+    fit = kp.fit(whole.fix(A=[[None, 0], [None, None]]), counts, kp.ML())
+    for name, value in (others | {"A": [[0.4, 0.6]]}).items():
+        np.testing.assert_allclose(fit.params[name], value, atol=1e-7)
+    assert (fit.df, fit.on_boundary) == (1, False)
+
+
+def test_rows_with_different_numbers_of_free_shares_become_parameters_of_their_own():
+    whole, others = models.latent_class([3, 2], 2), {"shares": [0.7, 0.3], "B": [[0.9, 0.1], [0.2, 0.8]]}
+    model = whole.fix(A=[[None, 0.2, None], [None] * 3])
+    np.testing.assert_allclose(
+        model.probs(A_0=[0.25, 0.75], A_1=[0.1, 0.5, 0.4], **others),
+        whole.probs(A=[[0.2, 0.2, 0.6], [0.1, 0.5, 0.4]], **others),
+    )
+
+
 def test_fixing_everything_leaves_a_simple_hypothesis():
     fit = kp.fit(HW.fix(p=[0.5, 0.5]), [30, 50, 20], kp.ML())
     assert (fit.params, fit.df) == ({}, 2)
@@ -77,7 +101,8 @@ def test_tied_items_of_latent_classes():
         (lambda: named.fix(a=np.nan), "a must"),
         (lambda: COINS.fix(p=[0.1, 0.2]), "shape"),
         (lambda: HW.fix(p=[0.3, 0.3]), "sum to one"),
-        (lambda: HW.fix(p=[0.3, None]), "no freedom"),
+        (lambda: models.hardy_weinberg(3).fix(p=[0.6, 0.6, None]), "sum to one"),
+        (lambda: coins(kp.Ordered(3, 0, 1)).fix(p=[0.1, None, None]), "as a whole"),
         (lambda: named.tie(a="z"), "no parameter 'z'"),
         (lambda: named.tie(a="b", b="a"), "circle"),
         (lambda: models.hardy_weinberg(inbreeding=True).tie(p="f"), "do not match"),

@@ -37,39 +37,47 @@ def _check_names(space: Space, names: Iterable[Any]) -> None:
             raise ValueError(f"the model has no parameter {name!r}: its parameters are {list(space.domains)}")
 
 
+class _Free(NamedTuple):
+    """A parameter of the smaller model: `scale` times its values go to the flat `places` of the parameter `source`."""
+
+    source: str
+    places: np.ndarray
+    domain: Domain
+    scale: Any = 1.0
+
+
 def fixing(space: Space, values: Params) -> Restriction:
-    """The entries of an array that are left free become a flat parameter of the same name."""
+    """The entries of an array that are left free become a parameter of the same name."""
     _check_names(space, values)
-    domains, whole, held = dict(space.domains), dict(space.domains), {}
-    for name, given in values.items():
-        domain = whole[name]
-        check_unlabelled(f"the value of {name}", given)
-        try:
-            held[name] = value = np.array(np.broadcast_to(np.asarray(given, float), domain.shape))
-        except (TypeError, ValueError):
-            raise ValueError(f"the value of {name} must be numbers of shape {domain.shape}, not {given!r}") from None
-        free = np.isnan(value)
-        if free.all() or not free.any():
-            checked_entries(f"the value of {name}", value, domain)
-            del domains[name]
+    held: dict[str, np.ndarray] = {}
+    free: dict[str, _Free] = {}
+    for name, domain in space.domains.items():
+        if name in values:
+            held[name] = _held_values(name, values[name], domain)
+            parts = _free_parts(name, domain, held[name])
         else:
-            domains[name] = _free_part(name, domain, value)
+            parts = {name: _Free(name, np.arange(domain.size).reshape(domain.shape), domain)}
+        if taken := parts.keys() & free.keys():
+            raise ValueError(f"the free shares of a simplex need the name {taken.pop()!r}, which a parameter has")
+        free.update(parts)
 
     def widen(params: Params) -> Params:
-        full = {name: jnp.array(value) for name, value in held.items()} | dict(params)
-        for name in held.keys() & params.keys():
-            share = 1 - np.nansum(held[name]) if isinstance(whole[name], Simplex) else 1
-            full[name] = jnp.asarray(held[name]).at[np.nonzero(np.isnan(held[name]))].set(share * params[name])
-        return full
+        full = {name: jnp.array(value).ravel() for name, value in held.items()}
+        for name, one in free.items():
+            if one.source in held:
+                full[one.source] = full[one.source].at[one.places].set(one.scale * params[name])
+        others = {name: params[name] for name in space.domains if name not in held}
+        return others | {name: value.reshape(held[name].shape) for name, value in full.items()}
 
     def narrow(params: Params) -> Params:
-        kept = {name: params[name] for name in domains}
-        for name in held.keys() & domains.keys():
-            part = (np.zeros(whole[name].shape) + _array(kept[name]))[np.isnan(held[name])]
-            kept[name] = part / part.sum() if isinstance(whole[name], Simplex) else part
+        kept = {}
+        for name, one in free.items():
+            part = (np.zeros(space.domains[one.source].shape) + _array(params[one.source])).ravel()[one.places]
+            kept[name] = part / part.sum(axis=-1, keepdims=True) if isinstance(one.domain, Simplex) else part
         return kept
 
-    description = ", ".join(f"{name}={np.array2string(value, precision=6)}" for name, value in held.items())
+    domains = {name: one.domain for name, one in free.items()}
+    description = ", ".join(f"{name}={_on_one_line(value)}" for name, value in held.items())
     return Restriction(domains, widen, narrow, description, tuple((name, one.tobytes()) for name, one in held.items()))
 
 
@@ -77,16 +85,46 @@ def _array(value: Any) -> Any:
     return value if hasattr(value, "shape") else np.asarray(value)
 
 
-def _free_part(name: str, domain: Domain, value: np.ndarray) -> Domain:
-    free = int(np.isnan(value).sum())
-    checked_entries(f"the value of {name}", value[~np.isnan(value)], Interval(domain.low, domain.high))
-    if isinstance(domain, Ordered) or (isinstance(domain, Simplex) and value.ndim > 1):
+def _on_one_line(value: np.ndarray) -> str:
+    return " ".join(np.array2string(value, precision=6).split())
+
+
+def _held_values(name: str, given: Any, domain: Domain) -> np.ndarray:
+    """NaN where an entry is free. Shares that the fixed ones leave no freedom are filled in."""
+    what = f"the value of {name}"
+    check_unlabelled(what, given)
+    try:
+        value = np.array(np.broadcast_to(np.asarray(given, float), domain.shape))
+    except (TypeError, ValueError):
+        raise ValueError(f"{what} must be numbers of shape {domain.shape}, not {given!r}") from None
+    free = np.isnan(value)
+    if free.all() or not free.any():
+        checked_entries(what, value, domain)
+        return value
+    checked_entries(what, value[~free], Interval(domain.low, domain.high))
+    if isinstance(domain, Ordered):
         raise ValueError(f"{name} can only be fixed as a whole, since its entries constrain one another")
     if not isinstance(domain, Simplex):
-        return Interval(domain.low, domain.high, free)
-    if free < 2 or np.nansum(value) > 1 - SUM_TOLERANCE:
-        raise ValueError(f"the shares fixed in {name} leave the others no freedom: give all of them")
-    return Simplex(free)
+        return value
+    left, number = np.maximum(1 - np.nansum(value, axis=-1, keepdims=True), 0), free.sum(axis=-1, keepdims=True)
+    filled = np.where(free, left / np.maximum(number, 1), value)
+    checked_entries(what, filled, domain)
+    return np.where((number == 1) | (left < SUM_TOLERANCE), filled, value)
+
+
+def _free_parts(name: str, domain: Domain, value: np.ndarray) -> dict[str, _Free]:
+    places = np.flatnonzero(np.isnan(value))
+    if not places.size:
+        return {}
+    if not isinstance(domain, Simplex):
+        return {name: _Free(name, places, Interval(domain.low, domain.high, len(places)))}
+    left, row_of = 1 - np.nansum(value, axis=-1).ravel(), places // value.shape[-1]
+    rows, lengths = np.unique(row_of, return_counts=True)
+    if np.ptp(lengths):
+        parts = {f"{name}_{row}": places[row_of == row] for row in rows}
+    else:
+        parts = {name: places.reshape(len(rows), -1) if value.ndim > 1 else places}
+    return {key: _Free(name, one, Simplex(one.shape), left[one // value.shape[-1]]) for key, one in parts.items()}
 
 
 def tying(space: Space, others: Mapping[str, str]) -> Restriction:
