@@ -111,7 +111,9 @@ def test_the_accelerator_layout_gives_the_same_numbers_and_lowers_for_cuda(monke
 
 
 def test_a_long_call_shows_a_bar_and_stops_on_ctrl_c():
-    process = script("kp.gof(fit, n_resamples=10**12, keep_null=False)")
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    process = script(f"{listen}; kp.gof(fit, n_resamples=10**12, keep_null=False)")
     try:
         shown = ""
         while "resampling" not in shown and process.poll() is None:
