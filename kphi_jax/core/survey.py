@@ -40,6 +40,10 @@ class Survey:
         inward = np.minimum(points - space.low, space.high - points) < self.typical / 5
         return ~space.bounded & ((np.abs(points - centre) > 4 * self.typical) | inward)
 
+    def just_inside(self, points: np.ndarray, n: np.ndarray) -> np.ndarray:
+        """About two observations' worth towards the centre, so that no bound leaves a cell empty."""
+        return points + 4 / (n[:, None] + 4) * (self.space.constrain(self.centre) - points)
+
     def regions(self, count: int) -> np.ndarray:
         """Candidates of shape (count, CANDIDATES, size), in separate regions so that the starts differ."""
         points = self.scatter(count * CANDIDATES, (0.2, 1, 1, 3))

@@ -72,19 +72,26 @@ class Audit:
         sizes = row_sizes[firsts]
         free = _FREE_WORK / (kernels.hessian_cost(self._model) * len(doubts)) * np.minimum(sizes / n_resamples, 1)
         quota = np.where(doubts > sizes * share / 8, np.maximum(np.ceil(doubts * share), free // 1), 0)
+        quota, everyone = quota + np.bincount(row_of, np.isinf(self.values)), np.arange(len(rows))
         if callable(self._model.start):  # it costs far less than the search
-            self._worst_first(lambda chosen, _: self._restart(chosen), row_of, quota, share / 4)
-        self._worst_first(lambda chosen, later: self._search(chosen, later, row_of), row_of, quota, 0)
+            self._worst_first(lambda chosen, _: self._restart(chosen), everyone, row_of, quota, share / 4)
+        self._worst_first(lambda chosen, later: self._search(chosen, later, row_of), everyone, row_of, quota, 0)
 
-    def _worst_first(self, attempt: _Attempt, row_of: np.ndarray, quota: np.ndarray, tolerated: float) -> None:
+    def _worst_first(
+        self, attempt: _Attempt, among: np.ndarray, row_of: np.ndarray, quota: np.ndarray, tolerated: float
+    ) -> None:
         """Local minima are commonest among the worst fits. A row's quota doubles while over a share of them is."""
-        order = np.lexsort((-self.values, row_of))
+        order = among[np.lexsort((-self.values[among], row_of[among]))]
         owners = row_of[order]
-        rank = np.arange(len(order)) - np.searchsorted(owners, owners)
-        done, quota = np.zeros_like(quota), quota + np.bincount(row_of, np.isinf(self.values))
+        rank, done = np.arange(len(order)) - np.searchsorted(owners, owners), np.zeros_like(quota)
         while (due := (rank >= done[owners]) & (rank < quota[owners])).any():
             helped = np.bincount(owners[due], attempt(order[due], order[rank >= quota[owners]]), len(quota))
             done, quota = quota, np.where(helped > tolerated * (quota - done), 2 * quota, quota)
+
+    def _off_bounds(self, points: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """A bound can empty a cell that another resample fills, and Newton's method is slow to creep away from it."""
+        inside = self._model.survey.just_inside(points, counts.sum(axis=1))
+        return np.where(self._model.space.on_bound(points).any(axis=1, keepdims=True), inside, points)
 
     def _restart(self, chosen: np.ndarray) -> np.ndarray:
         return self._solve_from(chosen, starts_from_counts(self._model, self._model.start, self._counts[chosen]))
@@ -96,8 +103,9 @@ class Audit:
         best = search(model, self._divergence, self._counts[chosen], no_starts, rounds, self._heavy).best
         lower = self._keep_lower(chosen, best)
         # A lower minimum is a start for the row's other resamples, which often leaves nothing more to find.
-        rivals = np.full((row_of.max() + 1, model.space.size), np.nan)
-        rivals[row_of[chosen[lower]]] = best.point[lower]
-        waiting = later[np.isin(row_of[later], row_of[chosen[lower]])]
-        self._solve_from(waiting, rivals[row_of[waiting]])
+        rivals, found = np.full((row_of.max() + 1, model.space.size), np.nan), row_of[chosen[lower]]
+        rivals[found] = self._off_bounds(best.point[lower], self._counts[chosen[lower]])
+        waiting = later[np.isin(row_of[later], found)]
+        quota = 4 * np.bincount(row_of[chosen], minlength=len(rivals))
+        self._worst_first(lambda some, _: self._solve_from(some, rivals[row_of[some]]), waiting, row_of, quota, 0)
         return lower

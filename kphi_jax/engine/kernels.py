@@ -89,7 +89,8 @@ def _measure(manifold: Manifold, row: tuple[Array, Array], divergence: Divergenc
 
 def measure(model: Model, divergence: Divergence, counts: np.ndarray, probs: np.ndarray) -> tuple[Any, Any]:
     """The test statistic, and the scale on which to judge its rounding error."""
-    return over_rows(model, _measure, (counts, probs), divergence, heavy=len(counts) >= 50 * HEAVY_ROWS)
+    heavy = len(counts) >= 50 * HEAVY_ROWS and hessian_cost(model) <= _SMALL  # only a draft is worth replacing
+    return over_rows(model, _measure, (counts, probs), divergence, heavy=heavy)
 
 
 def _local(manifold: Manifold, row: tuple[Array, Array], divergence: Divergence) -> Local:

@@ -6,15 +6,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from kphi_jax.core import vector_math
-
 STEPS = 20
-
-
-def products(values: Any, powers: np.ndarray) -> Any:
-    """For each column of powers, the product of the positive values along the last axis, raised to them."""
-    xp: Any = np if isinstance(values, np.ndarray) else vector_math
-    return xp.exp(xp.log(values) @ powers)
 
 
 def iterated(step: Callable[[Any], Any], state: Any) -> Any:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from kphi_jax.core import vector_math
 from kphi_jax.core.domains import Simplex
 from kphi_jax.core.limits import MAX_PARAMETERS, whole_number
 from kphi_jax.core.model import Model, model
@@ -72,6 +73,7 @@ def _start(table: Table, classes: int) -> Any:
 
     def start(counts: Any) -> dict[str, Any]:
         xp = counts.__array_namespace__()
+        fast: Any = np if xp is np else vector_math
 
         def tallied(joint: Any) -> Any:
             """From (classes, runs, cells) to each class's expected count of each item's levels."""
@@ -79,7 +81,7 @@ def _start(table: Table, classes: int) -> Any:
 
         def joint_of(tallies: Any) -> Any:
             sizes = tallies[..., : ends[0]].sum(axis=-1, keepdims=True)
-            return sizes / sum(sizes) * em.products(tallies / sizes, indicators.T)
+            return sizes / sum(sizes) * fast.exp(fast.log(tallies / sizes) @ indicators.T)
 
         centred = tilts @ (indicators - counts @ indicators / counts.sum()).T
         tallies = em.iterated(lambda old: tallied(joint_of(old)), tallied(xp.exp(centred - centred.max(axis=0))))

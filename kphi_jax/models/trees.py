@@ -88,35 +88,39 @@ def _start(branches: Sequence[Branch], parameters: list[str], places: np.ndarray
         return None
     links: dict[Expression, int] = {name: i for i, name in enumerate(parameters)}
     links |= {("+", 1.0, ("-", name)): len(parameters) + i for i, name in enumerate(parameters)}
-    powers, constants = np.zeros((len(branches), len(links))), np.ones(len(branches))
-    for row, branch in enumerate(branches):
-        for factor in factors(branch.expression):
+    powers, constants = np.zeros((len(links) + 1, len(branches))), np.ones((len(branches), 1))
+    products = [list(factors(branch.expression)) for branch in branches]
+    steps = np.full((max(map(len, products)), len(branches)), len(links))  # a short branch is padded with ones
+    for column, product in enumerate(products):
+        for depth, factor in enumerate(product):
             if factor in links:
-                powers[row, links[factor]] += 1
+                steps[depth, column] = links[factor]
+                powers[links[factor], column] += 1
             elif any(names(factor)):
                 return None
             else:
-                constants[row] *= evaluate(factor, {})
-    members = np.eye(places.max() + 1)[places]
+                constants[column] *= evaluate(factor, {})
+    members = np.eye(places.max() + 1)[:, places]
 
     # Local optima lie on the faces of the cube, so all runs but the first begin near one.
-    firsts = np.random.default_rng(0).beta(0.3, 0.3, (len(parameters), _EM_RUNS)).clip(0.01, 0.99).T
-    firsts[0] = 0.5
+    firsts = np.random.default_rng(0).beta(0.3, 0.3, (len(parameters), _EM_RUNS)).clip(0.01, 0.99)
+    firsts[:, 0] = 0.5
 
     def start(counts: Any) -> dict[str, Any]:
         xp = counts.__array_namespace__()
 
         def paths_at(theta: Any) -> Any:
-            return constants * em.products(xp.concatenate([theta, 1 - theta], axis=1), powers.T)
+            chances = xp.concatenate([theta, 1 - theta, xp.ones((1, _EM_RUNS))])
+            return functools.reduce(operator.mul, (chances[step] for step in steps), constants)
 
         def step(theta: Any) -> Any:
             paths = paths_at(theta)
-            taken = paths * (counts / (paths @ members + 1e-300) @ members.T) @ powers + 1e-3
-            successes, failures = xp.split(taken, 2, axis=1)
+            taken = powers[:-1] @ (paths * (counts[:, None] / (members @ paths + 1e-300))[places]) + 1e-3
+            successes, failures = xp.split(taken, 2)
             return successes / (successes + failures)
 
         theta = em.iterated(step, xp.asarray(firsts))
-        best = xp.argmax(xp.log(paths_at(theta) @ members + 1e-300) @ counts)
-        return dict(zip(parameters, theta[best], strict=True))
+        best = xp.argmax(counts @ xp.log(members @ paths_at(theta) + 1e-300))
+        return dict(zip(parameters, theta[:, best], strict=True))
 
     return start if parameters else None

@@ -60,11 +60,10 @@ def _tethered_solver(targets: Targets) -> kernels.RowFunction:
 
 
 def _just_inside(linear: Linear) -> np.ndarray:
-    """About two observations' worth inside the domain, where the model's variance is not 0."""
-    space = linear.model.space
-    centre, pull = space.constrain(linear.model.survey.centre), 4 / (linear.n[:, None] + 4)
+    """Points nearby where the model's variance is not 0."""
+    space, survey = linear.model.space, linear.model.survey
     at_infinity = linear.at_limit & ~space.on_bound(linear.points)
-    return np.where(at_infinity, centre, linear.points + pull * (centre - linear.points))
+    return np.where(at_infinity, space.constrain(survey.centre), survey.just_inside(linear.points, linear.n))
 
 
 def _scales(delta: Delta) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
