@@ -45,6 +45,7 @@ MODELS = [
 DIVERGENCES = [kp.ML(), kp.KPhi(2), kp.KPhi(1), kp.CressieRead(1), kp.KPhi(1.5), kp.CressieRead(-0.5), kp.KPhi(1.2)]
 DIVERGENCES += [kp.CressieRead(-2), kp.KPhi(0.5), kp.KPhi(3), kp.CressieRead(2 / 3)]
 CHECKED = 5  # problems of each model and divergence that SciPy solves too
+MANY_STARTS = 200
 
 LEVELS = [
     (models.hardy_weinberg(3), {"p": [0.6, 0.3, 0.1]}, 60, kp.KPhi(1.5)),
@@ -89,24 +90,31 @@ def scipy_minimum(model, counts, divergence, rng, starts=8):
     return min(optimize.minimize(value_and_slope, rng.normal(0, 1.5, space.size), **options).fun for _ in range(starts))
 
 
+def above(values, minima):
+    return np.flatnonzero(values > np.multiply(minima, 1 + 1e-6) + 1e-12)
+
+
 def fits():
-    header("Model", "Divergences", "Problems", "Unsolved", "Checked", "Above SciPy's minimum")
-    rng, turns, totals = np.random.default_rng(0), itertools.cycle(DIVERGENCES), np.zeros(4, int)
+    checks = ["Checked by SciPy", "Above its minimum", f"Checked by {MANY_STARTS} starts", "Above their minimum"]
+    header("Model", "Divergences", "Problems", "Unsolved", *checks)
+    rng, turns, totals = np.random.default_rng(0), itertools.cycle(DIVERGENCES), np.zeros(6, int)
     for model, size in MODELS:
-        found, used = np.zeros(4, int), [next(turns), next(turns)]
+        found, used = np.zeros(6, int), [next(turns), next(turns)]
         for divergence in used:
             counts = awkward_counts(rng, len(model.cells), size)
             fit = kp.fit(model, counts, divergence)
-            checked = np.flatnonzero(fit.converged)[: CHECKED * bool(model.space.size)]
-            worse = [
-                i
-                for i in checked
-                if fit.value[i] > scipy_minimum(model, counts[i], divergence, rng) * (1 + 1e-6) + 1e-12
-            ]
-            for what, rows in {"unsolved": np.flatnonzero(~fit.converged)[:2], "above SciPy": worse}.items():
+            solved = np.flatnonzero(fit.converged & bool(model.space.size))
+            few, many = solved[:CHECKED], solved[: min(size // 2, 500)]
+            faults = {"unsolved": np.flatnonzero(~fit.converged), "above SciPy": [], "above many starts": []}
+            if solved.size:
+                by_scipy = [scipy_minimum(model, counts[i], divergence, rng) for i in few]
+                by_starts = kp.fit(model, counts[many], divergence, n_starts=MANY_STARTS).value
+                faults["above SciPy"] = few[above(fit.value[few], by_scipy)]
+                faults["above many starts"] = many[above(fit.value[many], by_starts)]
+            for what, rows in faults.items():
                 for i in rows:
-                    print(f"{what}: {model.name}, {divergence}, {counts[i].tolist()}", file=sys.stderr)
-            found += [size, np.sum(~fit.converged), len(checked), len(worse)]
+                    print(f"{what}: {model.name}, {divergence}, {counts[i].tolist()}, {fit.value[i]}", file=sys.stderr)
+            found += np.ravel([[size, len(few), len(many)], list(map(len, faults.values()))], order="F")
         row(model.name, ", ".join(map(str, used)), *found)
         totals += found
     row("All", "", *totals)
