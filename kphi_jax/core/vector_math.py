@@ -24,9 +24,10 @@ _LIFT = 8
 _LIFT_PRODUCT = np.polynomial.polynomial.polyfromroots([-j * (_LIFT - 1 - j) for j in range(_LIFT // 2)])
 
 
-def polynomial(coefficients: Sequence[float] | np.ndarray, x: Array) -> Array:
+def polynomial(coefficients: Any, x: Array) -> Array:
     """Horner's rule, from the constant term up."""
-    return functools.reduce(lambda tail, c: tail * x + float(c), coefficients[-2::-1], float(coefficients[-1]))  # type: ignore[return-value]
+    terms = coefficients.tolist() if isinstance(coefficients, np.ndarray) else coefficients  # floats keep x's precision
+    return functools.reduce(lambda tail, term: tail * x + term, terms[::-1])
 
 
 def _split(x: Array) -> tuple[Array, Array]:
@@ -158,7 +159,8 @@ stored.def_vmap(lambda _, batched, x: (stored(x), batched[0]))  # a division by 
 
 VECTORIZED: dict[str, Callable[..., Array]] = {
     "digamma": digamma, "erf": erf, "erfc": erfc, "exp": exp, "lgamma": lgamma, "log": log, "log1p": log1p,
-    "pow": power, "trigamma": trigamma,
+    "polynomial": lambda x, *terms: polynomial(jnp.broadcast_arrays(x, *terms)[1:], x), "pow": power,
+    "trigamma": trigamma,
 }  # fmt: skip
 
 

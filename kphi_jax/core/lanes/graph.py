@@ -36,16 +36,9 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 # What these count against the budget, since each compiles to many operations.
 _EXPANDED = {
-    "exp": 8,
-    "log": 12,
-    "log1p": 12,
-    "pow": 20,
-    "erf": 25,
-    "erfc": 25,
-    "lgamma": 50,
-    "digamma": 50,
+    "exp": 8, "polynomial": 8, "log": 12, "log1p": 12, "pow": 20, "erf": 25, "erfc": 25, "lgamma": 50, "digamma": 50,
     "polygamma": 100,
-}
+}  # fmt: skip
 _COMMUTATIVE = {"add", "mul", "max", "min", "and", "or", "eq", "ne"}
 
 

@@ -18,7 +18,8 @@ ELEMENTWISE = {
     "log", "log1p", "logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "polygamma", "pow", "rem", "rsqrt",
     "select_n", "sign", "sin", "sinh", "sqrt", "square", "sub", "tan", "tanh", "atan",
     # Newer JAX builds its special functions from these.
-    "cospi", "one_minus_square", "round", "shift_left", "shift_right_arithmetic", "shift_right_logical", "sinpi", "xor",
+    "cospi", "one_minus_square", "polynomial", "round", "shift_left", "shift_right_arithmetic", "shift_right_logical",
+    "sinpi", "xor",
 }  # fmt: skip
 REDUCTIONS = {
     "reduce_sum": (lax.add_p, 0), "reduce_prod": (lax.mul_p, 1), "reduce_max": (lax.max_p, -np.inf),
@@ -108,12 +109,6 @@ class Scalarizer:
         match name:
             case "iota":
                 return _constant(np.indices(shape)[params["dimension"]], dtype)
-            case "polynomial":  # in newer JAX, with the constant term first
-                x, *terms = operands
-                scaled = functools.partial(self._map, lax.mul_p, dtype, params={})
-                return functools.reduce(
-                    lambda tail, term: self._map(lax.add_p, dtype, [scaled([tail, x]), term], {}), terms[::-1]
-                )
             case "gather":
                 return moves.gather(eqn, *operands)
             case "dot_general":

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import jaxpr_as_fun
 
+from kphi_jax.core.lanes.buffers import power_of_two
 from kphi_jax.core.lanes.emit import evaluate
 from kphi_jax.core.lanes.graph import Graph, NotScalarizable
 from kphi_jax.core.lanes.scalarize import Scalarizer, boxed
@@ -20,6 +21,8 @@ STRIP = 128  # problems in a row that share their second argument
 LANES = 64  # LLVM unrolls a shorter loop instead of vectorising it
 
 DRAFT_LANES = 8  # a draft is not vectorised, so more would only add idle work
+# Newer XLA breaks a routine up if two of its operations touch this much memory, to run them on separate threads.
+_ROUTINE_BYTES = 2**18 if jax.__version_info__ >= (0, 11) else 2**40
 
 Problem = Callable[[Any, Any, Any], Any]
 
@@ -77,8 +80,12 @@ def tiled(
 
         if not cpu:  # an accelerator takes the whole buffer as one tile
             return tile(each, jax.tree.map(lambda a: a.repeat(STRIP, axis=0)[:capacity], by_strip), common)
-        sweep = _sweeping(tile, shapes, capacity, min(lanes, capacity))
-        return (_as_one_routine(sweep) if arithmetic else sweep)(count, each, by_strip, common)
+        stretch = min(_routine_length(one[0], shapes), capacity) if arithmetic else capacity
+        sweep = _over_tiles(tile, shapes, stretch, min(lanes, capacity))
+        sweep = _as_one_routine(sweep) if arithmetic else sweep
+        if stretch < capacity:
+            sweep = _sweeping(sweep, shapes, capacity, stretch)
+        return sweep(count, each, by_strip, common)
 
     kernel.__name__ = function.__name__
     return _CompiledOnce(jax.jit(kernel, compiler_options=compiler_options(effort)))
@@ -101,16 +108,33 @@ class _CompiledOnce:
             return results
 
 
-def _sweeping(tile: Problem, shapes: Any, capacity: int, lanes: int) -> Callable[..., Any]:
+def _routine_length(item: Any, result: Any) -> int:
+    """The problems in one routine. A result counts twice, since the operation that stores it reads its buffer too."""
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((item, result, result)))
+    return power_of_two(_ROUTINE_BYTES / (size + 1), STRIP, _ROUTINE_BYTES)
+
+
+def _over_tiles(tile: Problem, shapes: Any, capacity: int, lanes: int) -> Callable[..., Any]:
+    def part(_: Array, items: Any, strips: Any, common: Any) -> Any:
+        return tile(items, jax.tree.map(lambda a: a[0], strips), common)
+
+    return _sweeping(part, shapes, capacity, lanes)
+
+
+def _sweeping(part: Callable[..., Any], shapes: Any, capacity: int, length: int) -> Callable[..., Any]:
+    """A kernel for `capacity` problems, from one for `length` of them."""
+    strips = max(length // STRIP, 1)
+
     def sweep(count: Array, each: Any, by_strip: Any, common: Any) -> Any:
         def fill(i: Array, results: Any) -> Any:
-            items = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, i * lanes, lanes), each)
-            strip = jax.tree.map(lambda a: lax.dynamic_index_in_dim(a, lax.div(i, STRIP // lanes), 0, False), by_strip)
-            done = tile(items, strip, common)
-            return jax.tree.map(lambda a, new: lax.dynamic_update_slice_in_dim(a, new, i * lanes, 0), results, done)
+            first = i * length
+            items = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, first, length), each)
+            shared = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, lax.div(first, STRIP), strips), by_strip)
+            done = part(jnp.minimum(count - first, length), items, shared, common)
+            return jax.tree.map(lambda a, new: lax.dynamic_update_slice_in_dim(a, new, first, 0), results, done)
 
         blank = jax.tree.map(lambda shape: jnp.zeros((capacity, *shape.shape), shape.dtype), shapes)
-        return lax.fori_loop(0, lax.div(count + lanes - 1, lanes), fill, blank)
+        return lax.fori_loop(0, lax.div(count + length - 1, length), fill, blank)
 
     return sweep
 
