@@ -58,8 +58,24 @@ def coverage(samples=4000):
             )
 
 
+def powers():
+    benford = kp.models.benford(2)
+    tilted = benford.probs() * np.linspace(0.9, 1.1, 90)
+    truths = [
+        ("Linkage against (0.6, 0.1, 0.1, 0.2), τ = 2", linkage, [0.6, 0.1, 0.1, 0.2], [200, 400], kp.KPhi(2)),
+        ("Benford's 90 cells, tilted by ±10%, ML", benford, tilted / tilted.sum(), [5000, 12_000], kp.ML()),
+    ]
+    methods = ["normal", "noncentral", "simulation"]
+    header("Case", "n", *methods)
+    for name, *arguments in truths:
+        results = [kp.power(*arguments, method=method, n_resamples=399, rng=0).power for method in methods]
+        for n, *values in zip(arguments[2], *results, strict=True):
+            row(name, f"{n:,}", *(f"{value:.1%}" for value in values))
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     divergences()
     sizes()
     coverage()
+    powers()
