@@ -35,7 +35,7 @@ def line(call, ours, peer_name, peer, note=""):
     row(call, duration(ours), peer_name, duration(peer), f"{peer / ours:,.{2 if peer < 10 * ours else 0}f}x", note)
 
 
-def race(call, ours, peer_name, peer, per=(1, 1), note="", repeats=3):
+def race(call, ours, peer_name, peer, per=(1, 1), note="", repeats=7):
     mine, theirs = np.divide(best_of([ours, peer], repeats), per)
     line(call, mine, peer_name, theirs, note)
 

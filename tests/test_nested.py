@@ -135,3 +135,13 @@ def test_bad_input():
     for error, message, call in cases:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_a_restriction_on_the_boundary_never_gets_a_limit_law():
+    """The larger model fits the smaller one perfectly there, so the solver can stop a rounding error inside."""
+    edges = [0, 0.25, 0.5, 1, 1.5, 2.5, np.inf]
+    small, large = (kp.models.binned(family, edges) for family in (kp.families.Exponential(), kp.families.Lomax()))
+    counts = small.sample({"mean": 1}, np.random.default_rng(0).integers(50, 5000, 5000), rng=0)
+    with pytest.warns(kp.KPhiWarning, match="boundary"):
+        test = kp.compare_nested(kp.fit(small, counts, kp.ML()), kp.fit(large, counts, kp.ML()), method="limit")
+    assert np.isnan(test.pvalue).all()

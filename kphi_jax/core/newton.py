@@ -77,7 +77,7 @@ def newton(objective: Objective, start: Array) -> Solution:
         level = best.value >= state.best.value - _negligible(objective, best.value, unit)
         # Along a ridge of perfect fits, rounding error keeps promising a little.
         stalled = state.nearly & after.nearly & (after.promised > state.promised / 4)
-        stalled &= state.promised < 1e-4 * _negligible(objective, 0.0, unit)
+        stalled &= state.promised < _perfect_fit_noise(objective, unit)
         nearly, radius = after.nearly | (state.nearly & level), jnp.where(stalled, 0, radius)
         return after._replace(iteration=state.iteration + 1, radius=radius, nearly=nearly)
 
@@ -98,6 +98,11 @@ def newton(objective: Objective, start: Array) -> Solution:
 def _negligible(objective: Objective, value: Array | float, unit: Array) -> Array:
     """A gain too small to show in a test statistic."""
     return 1e-9 * jnp.abs(value) + unit * jnp.minimum(1e-14, 1e-9 / objective.n)
+
+
+def _perfect_fit_noise(objective: Objective, unit: Array) -> Array:
+    """How far above 0 the search may stall, and so what a move onto a bound may cost."""
+    return 1e-4 * _negligible(objective, 0.0, unit)
 
 
 def _judge_trial(objective: Objective, state: _State, unit: Array) -> tuple[_Iterate, Array]:
@@ -165,6 +170,6 @@ def _settle(objective: Objective, point: Array, unit: Array) -> tuple[Array, Arr
     # A formula such as 0 * log(0) has no value on the bound, and then its value just inside stands for the limit.
     exact = values[1] <= values[0] + rounding(values[0], unit)
     value, pinned_probs = jnp.where(exact, values[1], values[0]), jnp.where(exact, probs[1], probs[0])
-    as_good = values[2] <= value + resolution(value, unit)
+    as_good = values[2] <= value + resolution(value, unit) + _perfect_fit_noise(objective, unit)
     final_probs = jnp.maximum(jnp.where(as_good, probs[2], pinned_probs), 0)
     return jnp.where(as_good, nearby, pinned), final_probs, jnp.where(as_good, values[2], value)
