@@ -17,7 +17,7 @@ COUNTS = [3, 162, 75, 10]
 CELLS, N = 30, 5000
 DIRECTIONS = np.sqrt(2 / CELLS) * np.cos(np.pi * np.outer(np.arange(1, CELLS), np.arange(CELLS) + 0.5) / CELLS)
 REFERENCE_FITS = [("estimator_tau_2_as_in_paper", 2, tau) for tau in (1, 1.5, 2)] + [
-    ("estimator_tau_same_as_statistic", 1, 1)
+    ("estimator_tau_same_as_statistic", tau, tau) for tau in (1, 1.5)
 ]
 
 
