@@ -49,34 +49,34 @@ class _Free(NamedTuple):
 def fixing(space: Space, values: Params) -> Restriction:
     """The entries of an array that are left free become a parameter of the same name."""
     _check_names(space, values)
-    held: dict[str, np.ndarray] = {}
+    held = {name: _held_values(name, values[name], domain) for name, domain in space.domains.items() if name in values}
+    untouched = [name for name in space.domains if name not in held]
+    domains: dict[str, Domain] = {}
     free: dict[str, _Free] = {}
     for name, domain in space.domains.items():
-        if name in values:
-            held[name] = _held_values(name, values[name], domain)
-            parts = _free_parts(name, domain, held[name])
-        else:
-            parts = {name: _Free(name, np.arange(domain.size).reshape(domain.shape), domain)}
-        if taken := parts.keys() & free.keys():
+        if name not in held:
+            domains[name] = domain
+            continue
+        parts = _free_parts(name, domain, held[name])
+        if taken := parts.keys() & {*untouched, *free}:
             raise ValueError(f"the free shares of a simplex need the name {taken.pop()!r}, which a parameter has")
         free.update(parts)
+        domains.update({key: one.domain for key, one in parts.items()})
 
     def widen(params: Params) -> Params:
-        full = {name: jnp.array(value).ravel() for name, value in held.items()}
+        flat = {name: jnp.array(value).ravel() for name, value in held.items()}
         for name, one in free.items():
-            if one.source in held:
-                full[one.source] = full[one.source].at[one.places].set(one.scale * params[name])
-        others = {name: params[name] for name in space.domains if name not in held}
-        return others | {name: value.reshape(held[name].shape) for name, value in full.items()}
+            flat[one.source] = flat[one.source].at[one.places].set(one.scale * params[name])
+        filled = {name: value.reshape(held[name].shape) for name, value in flat.items()}
+        return {name: params[name] for name in untouched} | filled
 
     def narrow(params: Params) -> Params:
-        kept = {}
+        kept = {name: params[name] for name in untouched}
         for name, one in free.items():
-            part = (np.zeros(space.domains[one.source].shape) + _array(params[one.source])).ravel()[one.places]
+            part = (np.zeros(held[one.source].shape) + _array(params[one.source])).ravel()[one.places]
             kept[name] = part / part.sum(axis=-1, keepdims=True) if isinstance(one.domain, Simplex) else part
         return kept
 
-    domains = {name: one.domain for name, one in free.items()}
     description = ", ".join(f"{name}={_on_one_line(value)}" for name, value in held.items())
     return Restriction(domains, widen, narrow, description, tuple((name, one.tobytes()) for name, one in held.items()))
 

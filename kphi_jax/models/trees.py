@@ -88,13 +88,13 @@ def _start(branches: Sequence[Branch], parameters: list[str], places: np.ndarray
         return None
     links: dict[Expression, int] = {name: i for i, name in enumerate(parameters)}
     links |= {("+", 1.0, ("-", name)): len(parameters) + i for i, name in enumerate(parameters)}
-    powers, constants = np.zeros((len(links) + 1, len(branches))), np.ones((len(branches), 1))
+    powers, constants = np.zeros((len(links), len(branches))), np.ones((len(branches), 1))
     products = [list(factors(branch.expression)) for branch in branches]
-    steps = np.full((max(map(len, products)), len(branches)), len(links))  # a short branch is padded with ones
+    link_at = np.full((max(map(len, products)), len(branches)), len(links))  # a short branch is padded with ones
     for column, product in enumerate(products):
         for depth, factor in enumerate(product):
             if factor in links:
-                steps[depth, column] = links[factor]
+                link_at[depth, column] = links[factor]
                 powers[links[factor], column] += 1
             elif any(names(factor)):
                 return None
@@ -111,11 +111,11 @@ def _start(branches: Sequence[Branch], parameters: list[str], places: np.ndarray
 
         def paths_at(theta: Any) -> Any:
             chances = xp.concatenate([theta, 1 - theta, xp.ones((1, _EM_RUNS))])
-            return functools.reduce(operator.mul, (chances[step] for step in steps), constants)
+            return functools.reduce(operator.mul, (chances[link] for link in link_at), constants)
 
         def step(theta: Any) -> Any:
             paths = paths_at(theta)
-            taken = powers[:-1] @ (paths * (counts[:, None] / (members @ paths + 1e-300))[places]) + 1e-3
+            taken = powers @ (paths * (counts[:, None] / (members @ paths + 1e-300))[places]) + 1e-3
             successes, failures = xp.split(taken, 2)
             return successes / (successes + failures)
 
